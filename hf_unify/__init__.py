@@ -1,0 +1,1 @@
+"""Fine-tune one encoder for many text tasks."""

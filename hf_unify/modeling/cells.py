@@ -1,0 +1,62 @@
+"""What a label cell says, however it is spelt."""
+
+import math
+import re
+from typing import Any
+
+# A cell as a reader hands it over: text, a number, a bool, None, or a tuple of these.
+Cell = Any
+
+_YES = {"1", "true", "yes", "y", "t"}
+_NO = {"0", "-1", "false", "no", "n", "f"}
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_WHOLE = re.compile(r"([+-]?\d{1,30})(?:\.0*)?")
+_DELIMITER = re.compile(r"[,;|]")
+
+
+def is_blank(cell: Cell) -> bool:
+    return (
+        cell is None or (isinstance(cell, float) and math.isnan(cell)) or (isinstance(cell, str) and not cell.strip())
+    )
+
+
+def _plain(cell: Cell) -> str:
+    return " ".join(str(cell).replace("\N{MINUS SIGN}", "-").split())
+
+
+def parse_number(cell: Cell) -> float | None:
+    """The finite number in a cell, with a decimal point or a decimal comma."""
+    text = _plain(cell)
+    number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
+    return number if math.isfinite(number) else None
+
+
+def spelling(cell: Cell) -> str:
+    """A label as it is shown: without stray spaces, and `1` for `1.0`."""
+    text = _plain(cell)
+    whole = _WHOLE.fullmatch(text)
+    # Leading zeros belong to a code such as 007.
+    return whole[1].lstrip("+") if whole else text
+
+
+def label_key(cell: Cell) -> str:
+    """What all spellings of one label have in common."""
+    return spelling(cell).casefold()
+
+
+def parse_truth(cell: Cell) -> bool | None:
+    key = label_key(cell)
+    return True if key in _YES else False if key in _NO else None
+
+
+def split_labels(cell: Cell) -> list[Cell]:
+    """The labels in a multi-label cell: a list, or text such as `a, b`, `a|b` or `['a', 'b']`."""
+    if isinstance(cell, str):
+        text = cell.strip()
+        if text.startswith("[") and text.endswith("]"):
+            parts = [part.strip().strip("'\"") for part in _DELIMITER.split(text[1:-1])]
+        else:
+            parts = _DELIMITER.split(text)
+    else:
+        parts = list(cell) if isinstance(cell, list | tuple) else [cell]
+    return [part for part in parts if not is_blank(part)]

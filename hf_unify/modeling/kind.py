@@ -1,0 +1,181 @@
+"""What every task kind provides. A kind is one `kind_*.py` file and one line in `kinds.py`."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from .cells import Cell, label_key, parse_number, spelling
+from .errors import UsageError, listing, suggestion
+from .task import Task
+
+Record = dict[str, Any]
+# How many rows hold each distinct, non-blank label cell.
+CellCounts = Mapping[Cell, int]
+
+MAX_LABELS = 10_000
+
+
+class Kind(ABC):
+    """How one kind of task reads its labels, is trained and is scored."""
+
+    # The first is the main metric, unless the task names another.
+    metric_names: tuple[str, ...]
+    reads_spans = False
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @property
+    def main_metric(self) -> str:
+        return self.task.metric or self.metric_names[0]
+
+    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
+        """The task, with its labels or range worked out from the data where the user gave none."""
+        return self.task
+
+    @abstractmethod
+    def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        """The mean loss of a batch. `by_question` says that each logit answers a yes-or-no question of its own."""
+
+
+class SentenceKind(Kind):
+    """A kind that gives a whole text, or pair, `width` logits."""
+
+    target_dtype = torch.float32
+    width = 1
+    # Whether `width` questions are asked, one about each label.
+    asks_each_label = False
+
+    @abstractmethod
+    def read_label(self, cell: Cell) -> Any:
+        """The target in a non-blank cell. A `UsageError` gives the cause and the cure; the caller adds the place."""
+
+    @abstractmethod
+    def default_question(self) -> str: ...
+
+    @abstractmethod
+    def predictions(self, logits: np.ndarray) -> np.ndarray:
+        """Logits (rows, width) to what the metrics compare with `references`."""
+
+    @abstractmethod
+    def records(self, logits: np.ndarray) -> list[Record]:
+        """Logits (rows, width) to the answers that users see."""
+
+    @abstractmethod
+    def majority(self, references: np.ndarray) -> np.ndarray:
+        """The one prediction of a model that ignores the text."""
+
+    def references(self, targets: Sequence[Any]) -> np.ndarray:
+        """What `read_label` gave, as the array that the loss and the metrics take."""
+        return np.asarray(targets)
+
+    def calibrate(self, logits: np.ndarray, references: np.ndarray) -> dict[str, float]:
+        """Values for those of the task's threshold, temperature and logit shift that it has not set."""
+        return {}
+
+    def calibration_error(self, logits: np.ndarray, references: np.ndarray) -> float | None:
+        return None
+
+    def questions(self, phrasing: str) -> list[tuple[str, tuple[int, int]]]:
+        """The `width` questions, each with the range of characters that tells it from the others."""
+        return [(phrasing, (0, len(phrasing)))]
+
+
+class LabelledKind(SentenceKind):
+    """A kind whose answers come from a list of labels."""
+
+    asks_each_label = True
+
+    @property
+    def labels(self) -> list[str]:
+        return self.task.labels or []
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return len(self.labels)
+
+    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
+        labels = self.task.labels or self.labels_in(training)
+        if len(labels) > MAX_LABELS:
+            raise UsageError(f"There are {len(labels):,} labels, and the limit is {MAX_LABELS:,}. Check label_column.")
+        if len(labels) < 2:
+            raise UsageError(f"A task needs two labels or more, but has {listing(labels) or 'none'}. Set labels.")
+        if twice := [key for key, count in Counter(map(label_key, labels)).items() if count > 1]:
+            raise UsageError(f"labels holds {listing(twice)} more than once.")
+        for described in self.task.label_descriptions or {}:
+            if str(described) not in labels:
+                raise UsageError(
+                    f"label_descriptions has the unknown label {described!r}. {suggestion(described, labels)}"
+                )
+        settled = type(self)(replace(self.task, labels=labels))
+        return replace(settled.task, class_weight=settled.class_weights(training))
+
+    def labels_in(self, cells: CellCounts) -> list[str]:
+        """Each label in its most common spelling, in numeric or else alphabetical order."""
+        spellings: dict[str, Counter[str]] = {}
+        for cell, count in cells.items():
+            spellings.setdefault(label_key(cell), Counter())[spelling(cell)] += count
+        labels = [min(seen, key=lambda text: (-seen[text], text)) for seen in spellings.values()]
+        numeric = all(parse_number(label) is not None for label in labels)
+        return sorted(labels, key=(lambda label: parse_number(label) or 0.0) if numeric else str.casefold)
+
+    def class_weights(self, training: CellCounts) -> list[float] | None:
+        """`class_weight` as one number for each label."""
+        weights = self.task.class_weight
+        if weights == "balanced":
+            counts = np.zeros(len(self.labels))
+            for cell, count in training.items():
+                counts[self.read_label(cell)] += count
+            return (counts.sum() / len(counts) / counts.clip(min=1)).tolist()
+        if isinstance(weights, dict):
+            by_index = {self.label_index(label): float(weight) for label, weight in weights.items()}
+            return [by_index.get(index, 1.0) for index in range(len(self.labels))]
+        if isinstance(weights, str) or (weights is not None and len(weights) != len(self.labels)):
+            raise UsageError(
+                f"class_weight must be 'balanced', a mapping, or a number for each of {listing(self.labels)}."
+            )
+        return weights
+
+    @cached_property
+    def _index_by_key(self) -> dict[str, int]:
+        known = {label_key(label): index for index, label in enumerate(self.labels)}
+        known |= {label_key(value): index for index, value in enumerate(self.task.label_values or [])}
+        # Named labels may also be given by number, unless that could be taken for a name.
+        if all(parse_number(key) is None for key in known):
+            known |= {str(index): index for index in range(len(self.labels))}
+        return known
+
+    def label_index(self, cell: Cell) -> int:
+        index = self._index_by_key.get(label_key(cell))
+        if index is None:
+            raise UsageError(
+                f"The label {spelling(cell)[:80]!r} is not one of {listing(self.task.label_values or self.labels)}. "
+                "Correct the row, or list the label under labels and train with it."
+            )
+        return index
+
+    def class_weight_tensor(self, like: torch.Tensor) -> torch.Tensor | None:
+        return None if self.task.class_weight is None else like.new_tensor(self.task.class_weight)
+
+    def default_question(self) -> str:
+        return f"Is the {self.task.name.replace('_', ' ')} {{label}}?"
+
+    def questions(self, phrasing: str) -> list[tuple[str, tuple[int, int]]]:
+        if "{label}" not in phrasing and "{index}" not in phrasing:
+            phrasing += " {label}"
+        start = min(at for at in (phrasing.find("{label}"), phrasing.find("{index}")) if at >= 0)
+        tail = len(phrasing) - max(phrasing.rfind("{label}"), phrasing.rfind("{index}")) - len("{label}")
+        descriptions = {str(label): text for label, text in (self.task.label_descriptions or {}).items()}
+        questions = []
+        for index, label in enumerate(self.labels):
+            name = label.replace("_", " ") + (f" ({descriptions[label]})" if label in descriptions else "")
+            # Not str.format: other braces in a question or a label stay text.
+            text = phrasing.replace("{index}", str(index)).replace("{label}", name)
+            questions.append((text, (start, len(text) - tail)))
+        return questions

@@ -1,0 +1,75 @@
+"""Yes or no, from one logit. `labels` is [no, yes]."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import torch
+
+from .cells import Cell, label_key, parse_truth, spelling
+from .errors import UsageError, listing
+from .kind import CellCounts, Record, SentenceKind
+from .kind_multi_label import ThresholdedKind
+from .task import Task
+
+_NEGATION = re.compile(r"(not?|non|un)[\W_]*")
+
+
+class Binary(ThresholdedKind):
+    metric_names = ("accuracy", "f1", "macro_f1", "matthews_correlation")
+    target_dtype = torch.long
+    width = 1
+    asks_each_label = False
+    questions = SentenceKind.questions
+
+    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
+        task = super().settle(training, validation)
+        if len(task.labels or []) != 2:
+            raise UsageError(
+                f"A binary task has two labels, but this one has {listing(task.labels or [])}. "
+                "Correct the rows, or set kind: classification."
+            )
+        return task
+
+    def labels_in(self, cells: CellCounts) -> list[str]:
+        by_truth: dict[bool | None, Counter[str]] = {}
+        for cell, count in cells.items():
+            by_truth.setdefault(parse_truth(cell), Counter())[spelling(cell)] += count
+        # -1 beside 0 is a third label, not another way to say no.
+        if set(by_truth) == {False, True} and not {"0", "-1"} <= set(by_truth[False]):
+            return [min(seen, key=lambda text: (-seen[text], text)) for seen in (by_truth[False], by_truth[True])]
+        labels = super().labels_in(cells)
+        keys = [label_key(label) for label in labels]
+        negated = len(keys) == 2 and _NEGATION.fullmatch(keys[1].removesuffix(keys[0]))
+        return labels[::-1] if negated else labels
+
+    def read_label(self, cell: Cell) -> int:
+        truths = [parse_truth(value) for value in self.task.label_values or self.labels]
+        truth = parse_truth(cell)
+        # -1 often marks a missing label, so it counts only where it is one of the two.
+        if set(truths) == {False, True} and truth is not None and label_key(cell) != "-1":
+            return truths.index(truth)
+        return self.label_index(cell)
+
+    def default_question(self) -> str:
+        subject = self.task.name if parse_truth(self.labels[1]) is not None else self.labels[1]
+        return f"Is it {subject.removeprefix('is_').replace('_', ' ')}?"
+
+    def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        losses, weights = self.sigmoid_losses(logits[:, 0], targets), self.class_weight_tensor(logits)
+        return (losses if weights is None else losses * weights[targets.long()]).mean()
+
+    def predictions(self, logits: np.ndarray) -> np.ndarray:
+        return self.says_yes(logits)[:, 0].astype(np.int64)
+
+    def records(self, logits: np.ndarray) -> list[Record]:
+        no, yes = self.labels
+        return [
+            {"prediction": yes if said else no, "score": p if said else 1 - p, "scores": {no: 1 - p, yes: p}}
+            for said, p in zip(
+                self.predictions(logits).tolist(), self.probabilities(logits)[:, 0].tolist(), strict=True
+            )
+        ]
+
+    def majority(self, references: np.ndarray) -> np.ndarray:
+        return np.asarray(int(references.mean() > 0.5))

@@ -1,0 +1,69 @@
+"""One label out of K."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from .calibration import MIN_ROWS, expected_calibration_error, fit_softmax, scaled
+from .cells import Cell, parse_number
+from .kind import CellCounts, LabelledKind, Record
+from .task import Task
+
+# More numbered labels than this are ids, not the steps of a scale.
+_MAX_SCALE_STEPS = 11
+
+
+class Classification(LabelledKind):
+    target_dtype = torch.long
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        of_two = ("f1",) if self.width == 2 else ()
+        of_scale = ("off_by_one",) if self.task.ordered else ()
+        return ("accuracy", *of_two, "macro_f1", "micro_f1", "matthews_correlation", *of_scale)
+
+    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
+        task = super().settle(training, validation)
+        if task.ordered is not None:
+            return task
+        steps = [parse_number(value) for value in task.label_values or task.labels or []]
+        is_scale = 2 < len(steps) <= _MAX_SCALE_STEPS and None not in steps and (np.diff(np.array(steps)) > 0).all()
+        return replace(task, ordered=bool(is_scale))
+
+    def read_label(self, cell: Cell) -> int:
+        return self.label_index(cell)
+
+    def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        if by_question:
+            positive_weight = logits.new_tensor(self.task.positive_weight or self.width - 1)
+            answers = F.one_hot(targets, logits.shape[1]).to(logits.dtype)
+            losses = F.binary_cross_entropy_with_logits(logits, answers, pos_weight=positive_weight, reduction="none")
+            losses = losses.mean(1)
+        else:
+            losses = F.cross_entropy(logits, targets, reduction="none")
+        weights = self.class_weight_tensor(logits)
+        # A plain mean, unlike torch's weighted one, makes the update independent of how rows are batched.
+        return (losses if weights is None else losses * weights[targets]).mean()
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return scaled(self.task, logits).softmax(1).numpy()
+
+    def predictions(self, logits: np.ndarray) -> np.ndarray:
+        return logits.argmax(1)
+
+    def records(self, logits: np.ndarray) -> list[Record]:
+        return [
+            {"prediction": self.labels[best], "score": row[best], "scores": dict(zip(self.labels, row, strict=True))}
+            for best, row in zip(self.predictions(logits).tolist(), self.probabilities(logits).tolist(), strict=True)
+        ]
+
+    def majority(self, references: np.ndarray) -> np.ndarray:
+        return np.asarray(np.bincount(references).argmax())
+
+    def calibrate(self, logits: np.ndarray, references: np.ndarray) -> dict[str, float]:
+        return fit_softmax(logits, references) if self.task.temperature is None and len(logits) >= MIN_ROWS else {}
+
+    def calibration_error(self, logits: np.ndarray, references: np.ndarray) -> float:
+        return expected_calibration_error(self.probabilities(logits).max(1), self.predictions(logits) == references)

@@ -1,0 +1,79 @@
+"""A number: a sigmoid scaled to the task's range, or an unbounded output."""
+
+import math
+import re
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from .cells import Cell, parse_number, spelling
+from .errors import UsageError, require_choice
+from .kind import CellCounts, Record, SentenceKind
+from .task import Task
+
+_LOSSES = {"l1": F.l1_loss, "mse": F.mse_loss}
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+
+
+class Regression(SentenceKind):
+    metric_names = ("pearson", "spearmanr")
+
+    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
+        require_choice("loss", self.task.loss, _LOSSES)
+        if self.task.range is not None:
+            return self.task
+        cells = [spelling(cell) for cell in (*training, *validation)]
+        with_comma = [cell for cell in cells if "," in cell]
+        if with_comma and all(_THOUSANDS.fullmatch(cell) for cell in with_comma):
+            raise UsageError(
+                f"The comma in {with_comma[0]!r} could mark decimals or thousands. Set range: [lowest, highest] to say which."
+            )
+        numbers = [number for cell in cells if (number := parse_number(cell)) is not None]
+        if len(set(numbers)) < 2:
+            raise UsageError("A regression task needs scores that differ. Check label_column and kind.")
+        # Whole numbers, or the first significant digit of a scale narrower than 1.
+        step = min(1.0, 10.0 ** math.ceil(math.log10(max(numbers) - min(numbers))))
+        low, high = math.floor(min(numbers) / step) * step, math.ceil(max(numbers) / step) * step
+        return replace(self.task, range=[min(low, *numbers), max(high, *numbers)])
+
+    @property
+    def ends(self) -> list[float]:
+        return self.task.range or [0.0, 1.0]
+
+    def read_label(self, cell: Cell) -> float:
+        text, (low, high) = spelling(cell), self.ends
+        readings = [parse_number(text), float(text.replace(",", "")) if _THOUSANDS.fullmatch(text) else None]
+        numbers = [number for number in readings if number is not None]
+        if not numbers:
+            raise UsageError(f"The score {text[:80]!r} is not a number. Correct the row, or leave the cell blank.")
+        inside = [number for number in numbers if low <= number <= high]
+        if len(inside) > 1:
+            raise UsageError(f"The comma in {text!r} could mark decimals or thousands. Write the score without it.")
+        if not inside and self.task.bounded:
+            raise UsageError(
+                f"The score {text} is outside the range [{low:g}, {high:g}]. Correct the row, or widen range."
+            )
+        return (inside or numbers)[0]
+
+    def default_question(self) -> str:
+        return f"What is the {self.task.name.replace('_', ' ')} score?"
+
+    def values(self, logits: torch.Tensor) -> torch.Tensor:
+        low, high = self.ends
+        return low + (high - low) * (logits[:, 0].sigmoid() if self.task.bounded else logits[:, 0])
+
+    def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        # The question head learns on a scale of 0 to 1, and a head of the task's own on the task's scale.
+        unit = self.ends[1] - self.ends[0] if by_question else 1.0
+        return _LOSSES[self.task.loss](self.values(logits) / unit, targets.to(logits.dtype) / unit)
+
+    def predictions(self, logits: np.ndarray) -> np.ndarray:
+        return self.values(torch.tensor(logits, dtype=torch.float64)).numpy()
+
+    def records(self, logits: np.ndarray) -> list[Record]:
+        return [{"prediction": value} for value in self.predictions(logits).tolist()]
+
+    def majority(self, references: np.ndarray) -> np.ndarray:
+        return np.asarray(references.mean())

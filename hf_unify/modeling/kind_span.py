@@ -1,0 +1,16 @@
+"""A span of the context, or no answer."""
+
+import torch
+from torch.nn import functional as F
+
+from .kind import Kind
+
+
+class Span(Kind):
+    metric_names = ("f1", "exact")
+    reads_spans = True
+
+    def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        """Logits (windows, tokens, 2) and targets (windows, 2): the mean of the start and end cross-entropies."""
+        # As in the stock classes, a position past the window is ignored.
+        return F.cross_entropy(logits, targets.clamp(0, logits.shape[1]), ignore_index=logits.shape[1])

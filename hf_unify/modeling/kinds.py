@@ -1,0 +1,29 @@
+"""The table of task kinds."""
+
+from .errors import require_choice
+from .kind import Kind, SentenceKind
+from .kind_binary import Binary
+from .kind_classification import Classification
+from .kind_multi_label import MultiLabel
+from .kind_regression import Regression
+from .kind_span import Span
+from .task import Task
+
+KINDS: dict[str, type[Kind]] = {
+    "classification": Classification,
+    "binary": Binary,
+    "multi_label": MultiLabel,
+    "regression": Regression,
+    "span": Span,
+}
+
+
+def kind_of(task: Task) -> Kind:
+    require_choice("task kind", task.kind, KINDS)
+    return KINDS[str(task.kind)](task)
+
+
+def sentence_kind_of(task: Task) -> SentenceKind:
+    kind = kind_of(task)
+    assert isinstance(kind, SentenceKind)
+    return kind

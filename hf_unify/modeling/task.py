@@ -1,0 +1,74 @@
+"""What a checkpoint knows about one task."""
+
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from .errors import UsageError
+
+
+@dataclass
+class Task:
+    """One task. Whatever is left as None is worked out from the data; docs/config.md describes each field."""
+
+    name: str
+    kind: str | None = None
+
+    text_columns: list[str] | None = None
+    label_column: str | list[str] | None = None
+    id_column: str | None = None
+
+    labels: list[str] | None = None
+    # How files spell each of `labels`. A mapping passed as `labels` fills both.
+    label_values: list[str] | None = None
+    label_descriptions: dict[str, str] | None = None
+    ordered: bool | None = None
+    range: list[float] | None = None
+    question: str | list[str] | None = None
+    metric: str | None = None
+    max_seq_length: int | None = None
+
+    weight: float = 1.0
+    class_weight: list[float] | dict[str, float] | str | None = None
+    positive_weight: float | None = None
+    loss: str = "l1"
+    bounded: bool = True
+
+    # Set by the user, or else fitted after training. `fitted` names the latter, which more training makes stale.
+    threshold: float | None = None
+    temperature: float | None = None
+    logit_shift: float | None = None
+    fitted: list[str] = field(default_factory=list)
+
+    span_head: str = "linear"
+    span_head_options: dict[str, Any] = field(default_factory=dict)
+    doc_stride: int | None = None
+    max_question_length: int = 64
+    max_answer_length: int = 30
+
+    def __post_init__(self) -> None:
+        # The name becomes part of file names, metric keys and flags.
+        if not re.fullmatch(r"\w[\w-]*", str(self.name)):
+            raise UsageError(f"The task name {self.name!r} may hold only letters, digits, '_' and '-'.")
+        if isinstance(self.text_columns, str):
+            self.text_columns = [self.text_columns]
+        if isinstance(self.labels, dict):
+            self.label_values, self.labels = list(self.labels), list(self.labels.values())
+        if self.labels is not None:
+            self.labels = [str(label) for label in self.labels]
+        if self.label_values is not None:
+            self.label_values = [str(value) for value in self.label_values]
+        if self.range is not None:
+            self.range = [float(end) for end in self.range]
+            if len(self.range) != 2 or not self.range[0] < self.range[1]:
+                raise UsageError(f"Task {self.name!r}: range must be [lowest, highest], but is {self.range}.")
+
+    @property
+    def phrasings(self) -> list[str]:
+        """Each wording of the question. Prediction uses the first."""
+        return [self.question] if isinstance(self.question, str) else list(self.question or [])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        defaults = asdict(Task(self.name))
+        return {"name": self.name} | {key: value for key, value in asdict(self).items() if value != defaults[key]}
