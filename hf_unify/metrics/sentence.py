@@ -1,0 +1,15 @@
+"""The scores of a sentence task."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from . import load_metric
+
+
+def compute_metrics(names: Iterable[str], predictions: np.ndarray, references: np.ndarray) -> dict[str, float]:
+    """Each named metric of class ids (rows,), real numbers (rows,) or 0/1 matrices (rows, labels).
+
+    A score that is undefined, such as the correlation of a constant, is 0.0.
+    """
+    return {name: load_metric(name).compute(predictions=predictions, references=references)[name] for name in names}
