@@ -73,5 +73,5 @@ class OffByOne(LabelMetric):
     description = "The share of the errors that are one class off, for ordered labels."
 
     def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
-        distances = np.abs(predictions - references)
-        return np.count_nonzero(distances == 1) / max(np.count_nonzero(distances), 1)
+        errors = np.abs(predictions - references)[predictions != references]
+        return (errors == 1).mean() if errors.size else 0.0
