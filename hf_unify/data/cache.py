@@ -1,0 +1,64 @@
+"""Arrow files in the `datasets` cache, named after what they were made from."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ..modeling.errors import UsageError
+from .source import Source
+
+# Raise this whenever the same file and options would give other rows than before.
+_VERSION = 1
+
+
+def fingerprint(*parts: object) -> str:
+    digest = sha256(str(_VERSION).encode())
+    for part in parts:
+        data = part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part, default=str).encode()
+        digest.update(sha256(data).digest())
+    return digest.hexdigest()[:32]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name that becomes `path` on success, so that no reader ever sees half a file."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield temporary
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def cache_path(source: Source, key: str) -> Path:
+    from datasets import config
+
+    return Path(source.cache_dir or config.HF_DATASETS_CACHE).expanduser() / "hf_unify" / f"{key}.arrow"
+
+
+def cached_file(source: Source, key: str, make: Callable[[], Iterable[pa.Table]]) -> Path:
+    """The file for `key`, written from `make` if it is not there. Two processes at once write the same bytes."""
+    path = cache_path(source, key)
+    if source.overwrite_cache or not path.exists():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            tables = iter(make())
+            first = next(tables)
+            with replacing(path) as temporary, pa.ipc.new_stream(str(temporary), first.schema) as writer:
+                writer.write_table(first)
+                for table in tables:
+                    writer.write_table(table)
+        except OSError as error:
+            raise UsageError(f"The cache {path.parent} cannot be written: {error}. Set cache_dir.") from None
+    return path
+
+
+def cached_table(source: Source, key: str, make: Callable[[], Iterable[pa.Table]]) -> pa.Table:
+    return pa.ipc.open_stream(pa.memory_map(str(cached_file(source, key, make)))).read_all()

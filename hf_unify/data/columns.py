@@ -1,0 +1,230 @@
+"""Which columns hold the text, the label and the id."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from ..modeling.cells import is_blank, label_key, parse_number, parse_truth
+from ..modeling.errors import UsageError, listing
+from ..modeling.task import Task
+from .names import (
+    ANSWER_NAMES,
+    CONTEXT_NAMES,
+    ID_NAMES,
+    LABEL_NAMES,
+    SURE_LABEL_NAMES,
+    SURE_TEXT_NAMES,
+    TEXT_NAMES,
+    TEXT_PAIRS,
+    find_column,
+    first_column,
+    is_id_name,
+    is_unnamed,
+    matching_columns,
+    name_key,
+    require_column,
+)
+
+_SAMPLE_ROWS = 1000
+# A name of this many words is more likely the first row of a file without a header.
+_WORDS_OF_A_TEXT = 4
+
+
+@dataclass
+class Columns:
+    """A task's columns, as one file spells them. Several label columns are one 0/1 column a label."""
+
+    texts: list[str]
+    labels: list[str]
+    id: str | None
+
+
+def texts_of(column: pa.Array | pa.ChunkedArray) -> list[str]:
+    """Cells as text, with "" for a missing one."""
+    if column.type == pa.string():
+        return column.fill_null("").to_pylist()
+    cells = column.to_pylist()
+    return ["" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell) for cell in cells]
+
+
+def has_columns(task: Task, column_names: Iterable[str]) -> bool:
+    """Whether all of the task's saved text columns are there."""
+    names = list(column_names)
+    return bool(task.text_columns) and all(matching_columns(name, names) for name in task.text_columns or [])
+
+
+def input_columns(task: Task, first_batch: pa.Table, place: str) -> tuple[list[str], str | None]:
+    """A file's names for a trained task's text columns, and its id column."""
+    chooser = ColumnChooser(first_batch, place)
+    texts = chooser.texts(task, strict=False)
+    return texts, chooser.id(task, texts, strict=False)
+
+
+def label_columns(task: Task) -> list[str]:
+    named = task.label_column
+    return [] if named is None else [str(name) for name in named] if isinstance(named, list) else [str(named)]
+
+
+class _Profile:
+    """What the cells of one column look like."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        self.is_text = column.type == pa.string()
+        self.cells = [cell for cell in texts_of(column) if not is_blank(cell)]
+        self.distinct = set(self.cells)
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        return all(parse_number(cell) is not None for cell in self.distinct)
+
+    @property
+    def is_unique(self) -> bool:
+        return len(self.distinct) == len(self.cells)
+
+    @property
+    def is_marks(self) -> bool:
+        return all(parse_truth(cell) is not None for cell in self.distinct)
+
+    @property
+    def is_prose(self) -> bool:
+        # Scripts without spaces have about a word in every two characters.
+        words = sum(len(cell.split()) + sum(char >= "\u0e00" for char in cell[:40]) / 2 for cell in self.cells)
+        return self.is_text and words >= 3 * len(self.cells) > 0 and len(self.distinct) > min(len(self.cells) / 2, 100)
+
+
+class ColumnChooser:
+    """Finds a task's columns in a table. Under `strict`, a column that the task names must be there."""
+
+    def __init__(self, table: pa.Table, place: str, pair_two_texts: bool = False) -> None:
+        self.table, self.place, self.pair_two_texts = table, place, pair_two_texts
+        self.names: list[str] = table.column_names
+
+    @cached_property
+    def profiles(self) -> dict[str, _Profile]:
+        # Rows from all over, since files are often sorted by label.
+        step = math.ceil(len(self.table) / 20) or 1
+        size = min(step, _SAMPLE_ROWS // 20)
+        sample = pa.concat_tables([self.table.slice(at, size) for at in range(0, len(self.table) or 1, step)])
+        return {name: _Profile(sample[name]) for name in self.names}
+
+    def _first(self, names: Iterable[str]) -> str | None:
+        return first_column(names, self.names, self.place)
+
+    def _free(self, taken: Iterable[str | None]) -> list[str]:
+        """The columns that are not taken, and are neither ids nor a row index."""
+        keys = {name_key(name) for name in taken if name}
+        return [name for name in self.names if not (name_key(name) in keys or is_id_name(name) or is_unnamed(name))]
+
+    def holds_spans(self, task: Task) -> bool:
+        """Whether the columns are those of extractive question answering."""
+        if task.label_column is not None and name_key(task.label_column) not in ANSWER_NAMES:
+            return False
+        answers = self._first(ANSWER_NAMES)
+        if answers and pa.types.is_struct(self.table[answers].type):
+            return True
+        labelled_otherwise = task.label_column is None and self._first(sorted(SURE_LABEL_NAMES))
+        if labelled_otherwise or not (self._first(["question"]) and self._first(CONTEXT_NAMES)):
+            return False
+        if answers is None:
+            return bool(self._first(["context"])) and not self._free(["question", "context", "title"])
+        return not (self.profiles[answers].cells and self.profiles[answers].is_marks)
+
+    def texts(self, task: Task, strict: bool) -> list[str]:
+        saved = task.text_columns
+        if saved and not 1 <= len(saved) <= 2:
+            raise UsageError(f"text_columns takes one column or a pair, but is {listing(saved)}. Join some of them.")
+        if saved and (strict or has_columns(task, self.names)):
+            return [require_column(name, self.names, self.place, "text_columns") for name in saved]
+        if task.kind == "span":
+            context = self._first(CONTEXT_NAMES) or "context"
+            return [require_column(name, self.names, self.place, "text_columns") for name in ("question", context)]
+        found = self._guess_texts(task)
+        if saved and len(found) != len(saved):
+            raise UsageError(
+                f"The task {task.name!r} reads {listing(saved)}, but {self.place} has {listing(self.names)}. "
+                "Rename its columns, or set column_names if it has no header."
+            )
+        for name in found:
+            require_column(name, self.names, self.place, "text_columns")
+            if len(name.split()) >= _WORDS_OF_A_TEXT:
+                raise self._no_header(name, "text_columns")
+        return found
+
+    def _guess_texts(self, task: Task) -> list[str]:
+        free = self._free([*label_columns(task), task.id_column, *SURE_LABEL_NAMES])
+        for pair in TEXT_PAIRS:
+            if len(found := [name for key in pair for name in free if name_key(name) == key]) == 2:
+                return found
+        wordy = [name for name in free if self.profiles[name].is_text and not self.profiles[name].is_numeric]
+        sure = [name for name in free if name_key(name) in SURE_TEXT_NAMES]
+        likely = [name for name in free if name_key(name) in TEXT_NAMES or self.profiles[name].is_prose]
+        if self.pair_two_texts and len(wordy) == 2:
+            return wordy
+        not_labels = [name for name in wordy if name_key(name) not in LABEL_NAMES]
+        found = sure or [name for name in likely if name_key(name) not in LABEL_NAMES] or likely or not_labels
+        if len(found) == 1 or (len(found) == 2 == len(task.text_columns or [])):
+            return found
+        cause = f"{listing(name[:40] for name in found)} could each be the text" if found else "no column holds text"
+        cure = f"Call the right one {listing(task.text_columns)}" if task.text_columns else "Set text_columns"
+        raise UsageError(
+            f"In {self.place}, {cause} (the columns are {listing(name[:40] for name in self.names)}). "
+            f"{cure}, or set column_names if the file has no header."
+        )
+
+    def labels(self, task: Task, texts: list[str], strict: bool) -> list[str]:
+        """The label columns, or none where the table has nothing that could be one."""
+        saved = label_columns(task)
+        if saved and (strict or all(matching_columns(name, self.names) for name in saved)):
+            found = [require_column(name, self.names, self.place, "label_column") for name in saved]
+            if both := set(found) & set(texts):
+                raise UsageError(f"{listing(both)} is both a text and the label. Correct label_column or text_columns.")
+            return found
+        if task.kind == "span":
+            return [name] if (name := self._first(ANSWER_NAMES)) else []
+        found = self._guess_labels(task, texts)
+        for name in found:
+            require_column(name, self.names, self.place, "label_column")
+            cells = {label_key(cell) for cell in self.profiles[name].distinct}
+            if len(found) == 1 and (label_key(name) in cells - LABEL_NAMES or parse_number(name) is not None):
+                raise self._no_header(name, "label_column")
+        return found
+
+    def _guess_labels(self, task: Task, texts: list[str]) -> list[str]:
+        free = self._free([*texts, task.id_column])
+        for keys in ({name_key(task.name)}, {"label"}, SURE_LABEL_NAMES):
+            if len(found := [name for name in free if name_key(name) in keys]) == 1:
+                return found
+        filled = [name for name in free if self.profiles[name].cells]
+        marks = [name for name in filled if self.profiles[name].is_marks]
+        if len(marks) > 1 and (task.kind == "multi_label" or (task.kind is None and marks == filled)):
+            return marks
+        # A label repeats, unless it is a score.
+        varied = [name for name in filled if len(self.profiles[name].distinct) > 1]
+        likely = [name for name in varied if self.profiles[name].is_numeric or not self.profiles[name].is_unique]
+        found = [name for name in filled if name_key(name) in LABEL_NAMES] or likely or filled
+        if len(found) > 1:
+            raise UsageError(
+                f"In {self.place}, {listing(found)} could each be the label. Set label_column to one of them, "
+                "or to a list if each is the 0/1 column of one label."
+            )
+        return found
+
+    def id(self, task: Task, taken: list[str], strict: bool) -> str | None:
+        if task.id_column is not None:
+            if strict:
+                return require_column(task.id_column, self.names, self.place, "id_column")
+            if found := find_column(task.id_column, self.names, self.place):
+                return found
+        free = [name for name in self.names if name not in taken]
+        named = [name for key in ID_NAMES for name in free if name_key(name) == key]
+        unique = [name for name in free if is_id_name(name) and self.profiles[name].is_unique]
+        return named[0] if named else unique[0] if len(unique) == 1 else None
+
+    def _no_header(self, name: str, option: str) -> UsageError:
+        return UsageError(
+            f"{self.place} seems to have no header: {name[:60]!r} looks like data. "
+            f"Set column_names, or set {option} if that is the column's name."
+        )

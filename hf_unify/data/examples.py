@@ -1,0 +1,199 @@
+"""One file as one task sees it, and the `Dataset` of examples that is cut from it."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset
+from datasets.table import MemoryMappedTable
+
+from ..modeling.kind import LabelledKind
+from ..modeling.kinds import sentence_kind_of
+from ..modeling.task import Task
+from .cache import cached_file, fingerprint
+from .columns import Columns, texts_of
+from .labels import LabelCells
+from .names import first_column
+from .rows import Rows
+from .source import Source
+from .spans import SPAN_TARGET, checked_answers, pair_with_other_contexts
+from .squad import question_ids
+from .tally import Tally
+
+_SCORE_STRATA = 5
+# With fewer articles, holding one out would take too much.
+_MIN_ARTICLES = 3
+
+
+class Examples(ABC):
+    """Every row of a file with its texts and its target. `role` is "train", "validation" or "test"."""
+
+    labelled: np.ndarray
+
+    def __init__(self, rows: Rows, columns: Columns, source: Source) -> None:
+        self.rows, self.columns, self.source = rows, columns, source
+
+    @abstractmethod
+    def strata(self) -> np.ndarray:
+        """For each row, the class whose share a split should keep, or -1 for no label."""
+
+    @abstractmethod
+    def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.Array | pa.ChunkedArray:
+        """The targets of `used`, which lie among the `size` rows from `first` on."""
+
+    @abstractmethod
+    def _target_key(self, role: str) -> object:
+        """Whatever the targets depend on, beside the file and the columns."""
+
+    def kept_together(self) -> list[list[str]]:
+        """Sets of columns. Rows that are equal in all columns of a set belong on one side of a split."""
+        return [self.columns.texts]
+
+    def _usable(self, chosen: np.ndarray, role: str, tally: Tally) -> np.ndarray:
+        return chosen if role == "test" else chosen & self.labelled
+
+    def _ids(self, batch: pa.Table, first: int) -> pa.Array | pa.ChunkedArray:
+        if self.columns.id is None:
+            return pa.nulls(len(batch), pa.string())
+        ids = batch[self.columns.id]
+        return ids if pa.types.is_integer(ids.type) else pa.array([id_ or None for id_ in texts_of(ids)], pa.string())
+
+    def _made(self, used: np.ndarray, role: str, seed: int, tally: Tally) -> list[dict[str, object]]:
+        """Examples to add to those of the file."""
+        return []
+
+    def _count(self, tally: Tally, what: str, counts: np.ndarray) -> None:
+        tally.add(what, self.rows.line(int(np.argmax(counts > 0))), counts.sum())
+
+    def cut(self, chosen: np.ndarray, role: str, seed: int, tally: Tally) -> tuple[Dataset, dict[str, int]]:
+        """The examples among the rows that `chosen` marks, and their counts. `tally` gets all that is left out."""
+        if self.labelled.any():
+            self._count(tally, "unlabelled", chosen & ~self.labelled)
+        used = np.flatnonzero(self._usable(chosen, role, tally))
+        if (cap := self.source.cap(role)) is not None and cap < len(used):
+            tally.add("over_cap", count=len(used) - cap)
+            if role == "train" and self.source.shuffle_before_cap:
+                used = np.random.default_rng(seed).permutation(used)
+            used = np.sort(used[:cap])
+        empty = np.zeros(len(self.rows), dtype=bool)
+        empty[used] = self._empty_texts()[used]
+        self._count(tally, "empty_texts", empty)
+        made = self._made(used, role, seed, tally)
+
+        key = fingerprint("examples", self.rows.fingerprint, vars(self.columns), self._target_key(role), used, made)
+        path = cached_file(self.source, key, lambda: self._tables(used, role, made))
+        dataset = Dataset(MemoryMappedTable.from_file(str(path)), fingerprint=key)
+        counts = {"rows": int(chosen.sum()), "labelled": int((chosen & self.labelled).sum()), "used": len(dataset)}
+        return dataset, counts | tally.counts
+
+    def _empty_texts(self) -> np.ndarray:
+        empty = np.zeros(len(self.rows), dtype=bool)
+        for name in self.columns.texts:
+            column = self.rows.table[name]
+            if column.type == pa.string():
+                column = pc.if_else(pc.or_(pc.utf8_is_space(column), pc.equal(column, "")), None, True)
+            empty |= column.is_null().to_numpy()
+        return empty
+
+    def _tables(self, used: np.ndarray, role: str, made: list[dict[str, object]]) -> Iterator[pa.Table]:
+        names = [*self.columns.texts, *filter(None, [self.columns.id])]
+        for first, batch in self.rows.batches(names):
+            here = used[slice(*np.searchsorted(used, [first, first + len(batch)]))]
+            texts = [pa.array(texts_of(batch[name].take(here - first)), pa.string()) for name in self.columns.texts]
+            table = pa.table(
+                [self._ids(batch, first).take(here - first), *texts, self._targets(here, role, first, len(batch))],
+                names=["id", *("text", "text_pair")[: len(texts)], "target"],
+            )
+            if len(table) or not first:
+                yield table
+        if made:
+            yield pa.Table.from_pylist(made, table.schema)
+
+
+class SentenceExamples(Examples):
+    def __init__(self, task: Task, cells: LabelCells, columns: Columns, source: Source) -> None:
+        super().__init__(cells.rows, columns, source)
+        self.codes, self.labelled = cells.codes, cells.codes >= 0
+        self.distinct = cells.targets(task)
+        kind = sentence_kind_of(task)
+        # A kind's target has one type, which a file without labels cannot show.
+        example = kind.read_label(kind.labels[0] if isinstance(kind, LabelledKind) else (task.range or [0.0])[0])
+        self.targets = pa.array(self.distinct, pa.scalar(example).type)
+
+    def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.Array:
+        return self.targets.take(pa.array(self.codes[used], mask=~self.labelled[used]))
+
+    def _target_key(self, role: str) -> object:
+        return fingerprint(str(self.targets.type), self.distinct, self.codes)
+
+    def strata(self) -> np.ndarray:
+        if pa.types.is_list(self.targets.type):
+            rows = np.bincount(self.codes[self.labelled], minlength=len(self.distinct)).tolist()
+            seen: Counter[int] = Counter()
+            for labels, count in zip(self.distinct, rows, strict=True):
+                seen.update(dict.fromkeys(labels, count))
+            none = max(chain(seen, [0])) + 1
+            classes = np.array([min(labels, key=seen.__getitem__, default=none) for labels in self.distinct])
+        elif pa.types.is_floating(self.targets.type):
+            scores = np.array(self.distinct)
+            bands = min(_SCORE_STRATA, 1 + len(self.codes) // 20)
+            classes = np.digitize(scores, np.quantile(scores[self.codes[self.labelled]], np.arange(1, bands) / bands))
+        else:
+            classes = np.array(self.distinct)
+        return np.append(classes, -1)[self.codes]
+
+
+class SpanExamples(Examples):
+    def __init__(self, rows: Rows, columns: Columns, source: Source) -> None:
+        super().__init__(rows, columns, source)
+        self.answers = checked_answers(rows, columns, source)
+        self.labelled = self.answers["scored"].is_valid().to_numpy()
+
+    def _target_key(self, role: str) -> str:
+        return "trained" if role == "train" else "scored"
+
+    def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.ChunkedArray:
+        return self.answers[self._target_key(role)].slice(first, size).take(used - first).cast(SPAN_TARGET)
+
+    def _ids(self, batch: pa.Table, first: int) -> pa.Array:
+        return pa.array(question_ids(batch, self.columns.id, first), pa.string())
+
+    def strata(self) -> np.ndarray:
+        return np.where(self.labelled, 0, -1)
+
+    def kept_together(self) -> list[list[str]]:
+        context = [self.columns.texts[1]]
+        title = first_column(["title"], self.rows.table.column_names, self.rows.place)
+        has_articles = title and len(set(texts_of(self.rows.table[title])) - {""}) >= _MIN_ARTICLES
+        return [[str(title)], context] if has_articles else [context]
+
+    def _usable(self, chosen: np.ndarray, role: str, tally: Tally) -> np.ndarray:
+        self._count(tally, "answers_moved", chosen * self.answers["moved"].to_numpy())
+        self._count(tally, "answers_not_in_context", chosen * self.answers["lost"].to_numpy())
+        usable = super()._usable(chosen, role, tally)
+        lost = self.labelled & self.answers[self._target_key(role)].is_null().to_numpy()
+        self._count(tally, "questions_left_out", usable & lost)
+        return usable & ~lost
+
+    def _made(self, used: np.ndarray, role: str, seed: int, tally: Tally) -> list[dict[str, object]]:
+        if role == "test" or not self.source.make_unanswerable:
+            return []
+        table, (question, context) = self.rows.table, self.columns.texts
+        share = self.source.make_unanswerable
+        pairs = pair_with_other_contexts(table[context], self.answers["scored"], used, share, seed)
+        tally.add("made_unanswerable", count=len(pairs))
+        if len(pairs) < round(share * len(used)):
+            tally.remarks.append("there are too few other contexts for as many questions as make_unanswerable asks")
+        return [
+            {
+                "id": f"{question_ids(table.slice(row, 1), self.columns.id, row)[0]}-unanswerable",
+                "text": texts_of(table[question].slice(row, 1))[0],
+                "text_pair": texts_of(table[context].slice(other, 1))[0],
+                "target": [],
+            }
+            for row, other in pairs
+        ]

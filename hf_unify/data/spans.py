@@ -1,0 +1,86 @@
+"""Span targets: answers checked against their context, and unanswerable questions made from answerable ones."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from .cache import cached_table, fingerprint
+from .columns import Columns, texts_of
+from .rows import Rows
+from .source import Source
+from .squad import Answer, read_answers
+
+SPAN_TARGET = pa.list_(pa.struct({"text": pa.string(), "start": pa.int64()}))
+_CHECKED = pa.schema({"scored": SPAN_TARGET, "trained": SPAN_TARGET, "moved": pa.int64(), "lost": pa.int64()})
+_TRIES_FOR_A_CONTEXT = 20
+
+
+def locate(answer: Answer, context: str) -> int:
+    """Where an answer starts in its context, in characters, or -1 if it is not there."""
+    text, start = answer[0], max(answer[1] or 0, 0)
+    if context.startswith(text, start):
+        return start
+    # JavaScript and Java tools count UTF-16 units, and some others count bytes.
+    for encoding, size in (("utf-16-le", 2), ("utf-8", 1)):
+        converted = len(context.encode(encoding)[: start * size].decode(encoding, errors="ignore"))
+        if context.startswith(text, converted):
+            return converted
+    found = (match.start() for match in re.finditer(f"(?={re.escape(text)})", context))
+
+    def inside_a_word(at: int) -> bool:
+        return context[at - 1 : at].isalnum() or context[at + len(text) : at + len(text) + 1].isalnum()
+
+    return min(found, key=lambda at: (inside_a_word(at), abs(at - start)), default=-1)
+
+
+def checked_answers(rows: Rows, columns: Columns, source: Source) -> pa.Table:
+    """For each row: the target to score, the target to train on, and how many answers were moved or not found."""
+
+    def check() -> Iterator[pa.Table]:
+        for first, batch in rows.batches(rows.table.column_names):
+            place = f"{rows.place}, {rows.tally.unit}"
+            answers = (
+                read_answers(batch, columns.labels[0], rows.lines[first:], place)
+                if columns.labels
+                else [None] * len(batch)
+            )
+            contexts = texts_of(batch[columns.texts[1]])
+            yield pa.Table.from_pylist([_check(*row) for row in zip(answers, contexts, strict=True)], _CHECKED)
+
+    return cached_table(source, fingerprint("answers", rows.fingerprint, columns.texts, columns.labels), check)
+
+
+def _check(answers: list[Answer] | None, context: str) -> dict[str, object]:
+    if answers is None:
+        return {"moved": 0, "lost": 0}
+    scored, found, moved = [], [], 0
+    for text, given in answers:
+        # Spaces around an answer belong to no token.
+        start = None if given is None else given + len(text) - len(text.lstrip())
+        at = locate((text.strip(), start), context)
+        scored.append({"text": text.strip(), "start": at})
+        if at >= 0:
+            found.append(scored[-1])
+            moved += at != start
+    trained = found if found or not answers else None
+    return {"scored": scored, "trained": trained, "moved": moved, "lost": len(scored) - len(found)}
+
+
+def pair_with_other_contexts(
+    contexts: pa.ChunkedArray, targets: pa.ChunkedArray, used: np.ndarray, share: float, seed: int
+) -> list[tuple[int, int]]:
+    """Pairs of rows among `used`: an answerable question, and a context that holds none of its answers."""
+    random, pairs = np.random.default_rng(seed), []
+    wanted = round(share * len(used))
+    for row in random.permutation(used).tolist():
+        if len(pairs) == wanted:
+            break
+        answers = [answer["text"].casefold() for answer in targets[row].as_py()]
+        for other in random.choice(used, _TRIES_FOR_A_CONTEXT).tolist() if answers else ():
+            context = str(contexts[other].as_py() or "").casefold()
+            if context and contexts[other] != contexts[row] and not any(answer in context for answer in answers):
+                pairs.append((row, other))
+                break
+    return sorted(pairs)

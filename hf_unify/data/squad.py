@@ -1,0 +1,92 @@
+"""Questions and their answers, in any of the forms that SQuAD-like files have."""
+
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from ..modeling.cells import is_blank, parse_number, parse_truth
+from ..modeling.errors import UsageError
+from ..modeling.task import Task
+from .columns import ColumnChooser, texts_of
+from .names import first_column
+from .readers import numbered_tables
+from .source import Source
+from .tally import LINE, Tally
+
+# An answer's text and, if the file gives one, its start.
+Answer = tuple[str, int | None]
+
+
+def read_squad(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Flat records in the Hub's schema, with the answers as the file gives them; a missing start is -1."""
+    tally, task, place = Tally(), Task("squad", kind="span"), str(path)
+    table = pa.concat_tables(numbered_tables(path, Source(), tally))
+    chooser = ColumnChooser(table, place)
+    labels, id_column = chooser.labels(task, [], strict=False), chooser.id(task, [], strict=False)
+    if not labels:
+        raise UsageError(f"{place} has no answers. Give a SQuAD file, nested or flat, that has them.")
+
+    def texts(name: str) -> list[str]:
+        column = first_column([name], table.column_names, place)
+        return texts_of(table[column]) if column else [""] * len(table)
+
+    records = []
+    ids = question_ids(table, id_column, 0)
+    answers = read_answers(table, labels[0], table[LINE], f"{place}, {tally.unit}")
+    for row, (title, question, context, given) in enumerate(
+        zip(texts("title"), texts("question"), texts("context"), answers, strict=True)
+    ):
+        if given is None:
+            raise UsageError(
+                f"{place}, {tally.unit} {table[LINE][row]} has no answers. Give them, or [] if it is unanswerable."
+            )
+        flat = {"text": [text for text, _ in given], "answer_start": [-1 if at is None else at for _, at in given]}
+        records.append({"id": ids[row], "title": title, "question": question, "context": context, "answers": flat})
+    return records
+
+
+def question_ids(table: pa.Table, id_column: str | None, first_row: int) -> list[str]:
+    """Each question's id, or else its index in the file."""
+    ids = texts_of(table[id_column]) if id_column else [""] * len(table)
+    return [id_ or str(row) for row, id_ in enumerate(ids, first_row)]
+
+
+def read_answers(table: pa.Table, column: str, lines: pa.ChunkedArray, place: str) -> Iterator[list[Answer] | None]:
+    """Each row's answers: an empty list for an unanswerable question, and None where the file does not say."""
+
+    def cells(name: str) -> list[Any]:
+        found = first_column([name], table.column_names, place)
+        return table[found].to_pylist() if found else [None] * len(table)
+
+    rows = zip(table[column].to_pylist(), cells("answer_start"), cells("is_impossible"), strict=True)
+    for row, (cell, start, impossible) in enumerate(rows):
+        try:
+            answers = _parse_answers(cell, start)
+        except (ValueError, KeyError, TypeError):
+            raise UsageError(
+                f"{place} {lines[row]}: the answers {str(cell)[:80]!r} are in no known form. "
+                'Write {"text": [...], "answer_start": [...]}, or just the text of the answer.'
+            ) from None
+        yield [] if answers is None and impossible is not None and parse_truth(impossible) else answers
+
+
+def _parse_answers(cell: Any, start: Any) -> list[Answer] | None:
+    if is_blank(cell):
+        return None
+    if isinstance(cell, str) and (cell.startswith(("{'", '{"', "[{", '["')) or cell == "[]"):
+        cell = json.loads(cell)
+    if isinstance(cell, dict):
+        cell, start = cell["text"], cell.get("answer_start", cell.get("start"))
+    parts = cell if isinstance(cell, list) else [cell]
+    starts = start if isinstance(start, list) else [start]
+    answers: list[Answer] = []
+    for part, at in zip(parts, starts + [None] * len(parts), strict=False):
+        if isinstance(part, dict):
+            answers += _parse_answers(part, None) or []
+        elif not is_blank(part):  # Some sets write an unanswerable question as one empty answer.
+            number = at if isinstance(at, int) else parse_number(at)
+            answers.append((str(part), None if number is None else int(number)))
+    return answers

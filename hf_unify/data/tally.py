@@ -1,0 +1,43 @@
+"""Counts of whatever was skipped, mended or made, and the sentences that show them."""
+
+from dataclasses import dataclass, field
+
+# Readers add this column: each row's number as the user sees it.
+LINE = "__line__"
+
+_MEANINGS = {
+    "title_rows": "rows above the header, skipped",
+    "empty_rows": "empty rows, skipped",
+    "repeated_headers": "repeats of the header, skipped",
+    "short_rows": "rows with fewer cells than there are columns, filled with blanks",
+    "long_rows": "rows with more cells than column_names has, whose last cells are ignored",
+    "unlabelled": "rows without a label, left out of training and scoring",
+    "empty_texts": "rows with an empty text, kept",
+    "over_cap": "rows beyond the most samples asked for, left out",
+    "answers_moved": "answers whose start was wrong or missing, moved to where their text is",
+    "answers_not_in_context": "answers that are not in their context, which can be scored but not trained on",
+    "questions_left_out": "questions with no answer in their context, left out of training",
+    "made_unanswerable": "unanswerable questions made by pairing questions with other contexts",
+}
+
+
+@dataclass
+class Tally:
+    # What the numbers in `first` count: lines of a text file, rows of a table or records of a JSON document.
+    unit: str = "row"
+    counts: dict[str, int] = field(default_factory=dict)
+    first: dict[str, int] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+
+    def add(self, what: str, line: int | None = None, count: int = 1) -> None:
+        if count:
+            self.counts[what] = self.counts.get(what, 0) + int(count)
+            if line is not None:
+                self.first.setdefault(what, int(line))
+
+    def notes(self) -> list[str]:
+        return self.remarks + [
+            f"{_MEANINGS[what]}: {count:,}"
+            + (f" (the first is {self.unit} {self.first[what]})" if what in self.first else "")
+            for what, count in self.counts.items()
+        ]
