@@ -221,6 +221,8 @@ class ColumnChooser:
         free = [name for name in self.names if name not in taken]
         named = [name for key in ID_NAMES for name in free if name_key(name) == key]
         unique = [name for name in free if is_id_name(name) and self.profiles[name].is_unique]
+        # Ids numbered 1 and 2 belong to the texts of a pair, not to the row.
+        unique = [name for name in unique if not any(char.isdigit() for char in name)]
         return named[0] if named else unique[0] if len(unique) == 1 else None
 
     def _no_header(self, name: str, option: str) -> UsageError:

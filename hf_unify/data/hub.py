@@ -9,7 +9,7 @@ from .source import SPLITS, Source
 if TYPE_CHECKING:
     from datasets import Dataset
 
-_USUAL_NAMES = {"train": ("train",), "validation": ("validation", "valid", "dev", "val"), "test": ("test",)}
+_USUAL_NAMES = {"train": (), "validation": ("validation", "valid", "dev", "val"), "test": ("test",)}
 
 
 def has_saved_splits(path: Path) -> bool:
@@ -43,19 +43,19 @@ def named_splits(name: str, source: Source) -> dict[str, tuple[str, "Dataset"]]:
     """For train, validation and test, where the set has them: the split's name there, and its rows."""
     saved = _is_saved(Path(name))
     available = _load_saved(Path(name)) if saved else _load(name, source)
+    # A split that the user gave another role, such as test for validation, plays only that one.
+    free = set(available) - {source.split_name(split) for split in SPLITS}
     chosen = {}
     for split in SPLITS:
         wanted = source.split_name(split)
-        if wanted in available:
+        if wanted and wanted in available:
             chosen[split] = (wanted, available[wanted])
         elif wanted and not saved and not wanted.isidentifier():  # A slice, such as train[:10%].
             chosen[split] = (wanted, _load(name, source, wanted))
         elif wanted not in (None, "train"):
             raise UsageError(f"{name} has no split {wanted!r}. Set {split}_split to one of {listing(available)}.")
-        elif split != "train" and (usual := next((key for key in _USUAL_NAMES[split] if key in available), None)):
-            # A split that the user gave another role, such as test for validation, plays only that one.
-            if usual not in map(source.split_name, SPLITS):
-                chosen[split] = (usual, available[usual])
+        elif usual := next((key for key in _USUAL_NAMES[split] if key in free), None):
+            chosen[split] = (usual, available[usual])
     if not chosen:
         raise UsageError(f"{name} has the splits {listing(available)}. Set train_split or validation_split.")
     return chosen

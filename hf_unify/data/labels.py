@@ -109,11 +109,9 @@ def _class_name(cell: Cell, names: list[str], by_name: bool) -> Cell:
 def _gap_keys(cells: list[Cell], task: Task) -> set[str]:
     """The spellings of "no label" among these cells."""
     known = {label_key(label) for label in (*(task.labels or []), *(task.label_values or []))}
-    words, numbers = set(), set()
-    for cell in cells:
-        if not is_blank(cell):
-            key = label_key(cell)
-            (words if parse_number(key) is None and key not in ("true", "false") else numbers).add(key)
+    keys = {label_key(cell) for cell in cells if not is_blank(cell)}
+    words = {key for key in keys if parse_number(key) is None} - {"true", "false"}
+    numbers = keys - words
     if numbers == {"-1"} and not words and "-1" not in known:  # The Hub's mark for a split whose labels are secret.
         return numbers
     return words - known if numbers and words <= _GAP_MARKS else set()

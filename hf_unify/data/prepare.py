@@ -10,6 +10,7 @@ from datasets import Dataset
 
 from ..modeling.cells import label_key
 from ..modeling.errors import UsageError, listing
+from ..modeling.kind import MAX_LABELS
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from .cache import cached_table, fingerprint
@@ -88,10 +89,7 @@ def _plan(given: Task, source: Source) -> _Plan:
         task, examples = _settle_sentences(task, splits, columns, source)
     for split, found in examples.items():
         if split != "test" and not found.labelled.any():
-            raise UsageError(
-                f"No row of {found.rows.place} has a label in {listing(found.columns.labels)}. "
-                "Correct label_column, or give the file as test_file to get predictions for it."
-            )
+            raise _no_labels(found.rows, found.columns)
     return _Plan(task, source, examples, _choices(given, task))
 
 
@@ -123,20 +121,21 @@ def _settle_sentences(
     task: Task, splits: dict[str, Rows], columns: dict[str, Columns], source: Source
 ) -> tuple[Task, dict[str, Examples]]:
     first, *others = splits
-    cells = {first: read_label_cells(splits[first], columns[first].labels, task)}
-    if cells[first].cells or first == "test":
-        known = replace(task, labels=task.labels or cells[first].names or _few_keys(cells[first].cells))
-        cells |= {split: read_label_cells(splits[split], columns[split].labels, known) for split in others}
-        task = settle_labels(task, cells[first], cells.get("validation"))
-        return task, {split: SentenceExamples(task, found, columns[split], source) for split, found in cells.items()}
-    raise UsageError(
-        f"No row of {splits[first].place} has a label in {listing(columns[first].labels)}. Correct label_column."
+    main = read_label_cells(splits[first], columns[first].labels, task)
+    if not main.cells and first != "test":
+        raise _no_labels(splits[first], columns[first])
+    # With the labels seen so far, another split does not take one of them, such as -1, for a gap.
+    known = replace(task, labels=task.labels or main.names or [label_key(cell) for cell in main.cells[:MAX_LABELS]])
+    cells = {first: main} | {split: read_label_cells(splits[split], columns[split].labels, known) for split in others}
+    task = settle_labels(task, main, cells.get("validation"))
+    return task, {split: SentenceExamples(task, found, columns[split], source) for split, found in cells.items()}
+
+
+def _no_labels(rows: Rows, columns: Columns) -> UsageError:
+    return UsageError(
+        f"No row of {rows.place} has a label in {listing(columns.labels)}. "
+        "Correct label_column, or give the file as test_file to get predictions for it."
     )
-
-
-def _few_keys(cells: list[object]) -> list[str]:
-    """The labels seen so far, so that another split does not take one of them, such as -1, for a gap."""
-    return [label_key(cell) for cell in cells[:1000]]
 
 
 def _choices(given: Task, task: Task) -> list[str]:

@@ -79,7 +79,7 @@ def _content_hash(data: Data, source: Source) -> str:
     if (path := as_path(data)) and not path.is_dir():
         require_path(path)
         with open_bytes(path) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     digest = hashlib.sha256()
     for table in numbered_tables(data, source, Tally()):
         digest.update(table.schema.serialize())

@@ -72,8 +72,8 @@ def pair_with_other_contexts(
     contexts: pa.ChunkedArray, targets: pa.ChunkedArray, used: np.ndarray, share: float, seed: int
 ) -> list[tuple[int, int]]:
     """Pairs of rows among `used`: an answerable question, and a context that holds none of its answers."""
-    random, pairs = np.random.default_rng(seed), []
-    wanted = round(share * len(used))
+    random, wanted = np.random.default_rng(seed), round(share * len(used))
+    pairs: list[tuple[int, int]] = []
     for row in random.permutation(used).tolist():
         if len(pairs) == wanted:
             break

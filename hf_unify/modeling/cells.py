@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import Any
 
 # A cell as a reader hands it over: text, a number, a bool, None, or a tuple of these.
@@ -9,9 +10,12 @@ Cell = Any
 
 _YES = {"1", "true", "yes", "y", "t"}
 _NO = {"0", "-1", "false", "no", "n", "f"}
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _WHOLE = re.compile(r"([+-]?\d{1,30})(?:\.0*)?")
-_DELIMITER = re.compile(r"[,;|]")
+_DELIMITER = re.compile(r"[,;|\n]")
+_QUOTED = re.compile(r"""(?<=[\[,\s])("[^"]*"|'[^']*')(?=[\],\s])""")
+_INVISIBLE = re.compile("[\u200b\ufeff]")
+_SPACED = re.compile(r"[\d\s]*")
 
 
 def is_blank(cell: Cell) -> bool:
@@ -21,7 +25,10 @@ def is_blank(cell: Cell) -> bool:
 
 
 def _plain(cell: Cell) -> str:
-    return " ".join(str(cell).replace("\N{MINUS SIGN}", "-").split())
+    text = str(cell)
+    if not text.isascii():  # Spellings that look alike on a screen.
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text).replace("\N{MINUS SIGN}", "-"))
+    return " ".join(text.split())
 
 
 def parse_number(cell: Cell) -> float | None:
@@ -54,7 +61,12 @@ def split_labels(cell: Cell) -> list[Cell]:
     if isinstance(cell, str):
         text = cell.strip()
         if text.startswith("[") and text.endswith("]"):
-            parts = [part.strip().strip("'\"") for part in _DELIMITER.split(text[1:-1])]
+            # Quotes keep a comma inside a label, and numpy prints its lists with spaces alone.
+            quoted = _QUOTED.findall(text)
+            inner = text[1:-1]
+            parts = [part[1:-1] for part in quoted] or (
+                inner.split() if _SPACED.fullmatch(inner) else _DELIMITER.split(inner)
+            )
         else:
             parts = _DELIMITER.split(text)
     else:
