@@ -1,6 +1,7 @@
 """Which columns hold the text, the label and the id."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,6 +30,7 @@ from .names import (
 )
 
 _SAMPLE_ROWS = 1000
+_WORD = re.compile(r"(?<!\S)[^\W\d_]")
 # A name of this many words is more likely the first row of a file without a header.
 _WORDS_OF_A_TEXT = 4
 
@@ -89,9 +91,14 @@ class _Profile:
         return all(parse_truth(cell) is not None for cell in self.distinct)
 
     @property
+    def has_words(self) -> bool:
+        return self.is_text and any(_WORD.search(cell) for cell in self.distinct)
+
+    @property
     def is_prose(self) -> bool:
         # Scripts without spaces have about a word in every two characters.
-        words = sum(len(cell.split()) + sum(char >= "\u0e00" for char in cell[:40]) / 2 for cell in self.cells)
+        starts = [cell[:200] for cell in self.cells]
+        words = sum(len(_WORD.findall(start)) + sum(char >= "\u0e00" for char in start) / 2 for start in starts)
         return self.is_text and words >= 3 * len(self.cells) > 0 and len(self.distinct) > min(len(self.cells) / 2, 100)
 
 
@@ -158,7 +165,7 @@ class ColumnChooser:
         for pair in TEXT_PAIRS:
             if len(found := [name for key in pair for name in free if name_key(name) == key]) == 2:
                 return found
-        wordy = [name for name in free if self.profiles[name].is_text and not self.profiles[name].is_numeric]
+        wordy = [name for name in free if self.profiles[name].has_words]
         sure = [name for name in free if name_key(name) in SURE_TEXT_NAMES]
         likely = [name for name in free if name_key(name) in TEXT_NAMES or self.profiles[name].is_prose]
         if self.pair_two_texts and len(wordy) == 2:

@@ -50,16 +50,17 @@ def read_delimited(path: Path, source: Source, tally: Tally, batch_size: int) ->
         lines = list(islice(file, SAMPLE_ROWS))
     if lines and lines[0].count("\0") > len(lines[0]) // 4:
         raise not_text(str(path), source.encoding)
-    delimiter = source.delimiter or _find_delimiter(lines, source.column_names)
-    names = source.column_names
-    if delimiter == _NO_DELIMITER and extension(path) == ".txt":
-        names = names or ["text"]
-    sample = _sample(lines, delimiter, source.quoting)
-    header = find_header(sample, names)
+    is_txt = extension(path) == ".txt"
+    delimiter = source.delimiter or _find_delimiter(lines, source.column_names, is_txt)
+    if is_txt and delimiter == _NO_DELIMITER and name_key(_first_line(lines)) not in TEXT_NAMES:  # A text a line.
+        source = replace(source, column_names=source.column_names or ["text"], quoting=source.quoting or "none")
+    header = find_header(_sample(lines, delimiter, source.quoting), source.column_names)
     # A tab is rarely part of a text, so cells beyond the columns that the user named are columns too.
     ragged = delimiter == "\t" and not header.line
     try:
-        dialect = _Dialect(delimiter, source.quoting != "none")
+        heading = lines[header.line - 1] if header.line else ""
+        spaced = delimiter != "\t" and heading.count(f"{delimiter} ") == heading.count(delimiter) > 0
+        dialect = _Dialect(delimiter, source.quoting != "none", spaced)
         if source.quoting is None:
             dialect = _settle_quoting(path, source, dialect, header, ragged)
             if not dialect.quoted:
@@ -112,8 +113,12 @@ def _evenness(rows: list[Row]) -> float:
     return widths.count(width) / len(widths) if width else 0.0
 
 
-def _find_delimiter(lines: list[str], column_names: list[str] | None) -> str:
-    first = next((line.strip().strip('"') for line in lines if line.strip()), "")
+def _first_line(lines: list[str]) -> str:
+    return next((line.strip().strip('"') for line in lines if line.strip()), "")
+
+
+def _find_delimiter(lines: list[str], column_names: list[str] | None, is_txt: bool) -> str:
+    first = _first_line(lines)
     if name_key(first) in TEXT_NAMES or (column_names and len(column_names) == 1 and "\t" not in first):
         return _NO_DELIMITER
 
@@ -128,7 +133,8 @@ def _find_delimiter(lines: list[str], column_names: list[str] | None) -> str:
     merits = {delimiter: merit(delimiter) for delimiter in _DELIMITERS}
     best = max(merits, key=merits.__getitem__)
     names_text, evenness = merits[best]
-    enough = 0.0 if column_names else 0.5 if best in first else 0.6
+    # Plain sentences often have one comma each, so without a telling header most rows must agree.
+    enough = 0.0 if column_names else 0.95 if is_txt and best != "\t" else 0.5 if best in first else 0.6
     return best if names_text or evenness > enough else _NO_DELIMITER
 
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from datasets import Dataset
 from datasets.table import MemoryMappedTable
 
+from ..modeling.errors import UsageError, listing
 from ..modeling.kind import LabelledKind
 from ..modeling.kinds import sentence_kind_of
 from ..modeling.task import Task
@@ -20,7 +21,7 @@ from .labels import LabelCells
 from .names import first_column
 from .rows import Rows
 from .source import Source
-from .spans import SPAN_TARGET, checked_answers, pair_with_other_contexts
+from .spans import checked_answers, pair_with_other_contexts
 from .squad import question_ids
 from .tally import Tally
 
@@ -82,6 +83,11 @@ class Examples(ABC):
         empty = np.zeros(len(self.rows), dtype=bool)
         empty[used] = self._empty_texts()[used]
         self._count(tally, "empty_texts", empty)
+        if role == "train" and len(used) and empty[used].all():
+            raise UsageError(
+                f"Every row of {self.rows.place} has an empty text in {listing(self.columns.texts)}. "
+                "Correct text_columns."
+            )
         made = self._made(used, role, seed, tally)
 
         key = fingerprint("examples", self.rows.fingerprint, vars(self.columns), self._target_key(role), used, made)
@@ -157,7 +163,7 @@ class SpanExamples(Examples):
         return "trained" if role == "train" else "scored"
 
     def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.ChunkedArray:
-        return self.answers[self._target_key(role)].slice(first, size).take(used - first).cast(SPAN_TARGET)
+        return self.answers[self._target_key(role)].slice(first, size).take(used - first)
 
     def _ids(self, batch: pa.Table, first: int) -> pa.Array:
         return pa.array(question_ids(batch, self.columns.id, first), pa.string())
@@ -174,6 +180,8 @@ class SpanExamples(Examples):
     def _usable(self, chosen: np.ndarray, role: str, tally: Tally) -> np.ndarray:
         self._count(tally, "answers_moved", chosen * self.answers["moved"].to_numpy())
         self._count(tally, "answers_not_in_context", chosen * self.answers["lost"].to_numpy())
+        ids = pa.array(question_ids(self.rows.table, self.columns.id, 0)).filter(chosen)
+        tally.add("repeated_ids", count=len(ids) - len(ids.unique()))
         usable = super()._usable(chosen, role, tally)
         lost = self.labelled & self.answers[self._target_key(role)].is_null().to_numpy()
         self._count(tally, "questions_left_out", usable & lost)

@@ -17,9 +17,10 @@ from .cache import cached_table, fingerprint
 from .columns import ColumnChooser, Columns, label_columns
 from .examples import Examples, SentenceExamples, SpanExamples
 from .holdout import hold_out, text_hashes
-from .labels import read_label_cells, settle_labels
+from .labels import read_label_cells
 from .names import matching_columns, require_column
 from .rows import Rows, load_rows, load_splits
+from .settle import settle_labels
 from .source import SPLITS, Data, Source
 from .tally import Tally
 

@@ -25,10 +25,15 @@ BATCH_SIZE = 4096
 _STARTS_AS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
 
-def stream_rows(path: Data, source: Source | None = None, batch_size: int = BATCH_SIZE) -> Iterator[pa.Table]:
-    """The file's own columns, a batch at a time. A file with a header and no rows gives one empty table."""
+def stream_rows(
+    path: Data, source: Source | None = None, batch_size: int = BATCH_SIZE, tally: Tally | None = None
+) -> Iterator[pa.Table]:
+    """The file's own columns, a batch at a time. A file with a header and no rows gives one empty table.
+
+    Once the stream has ended, `tally.notes()` says what was skipped.
+    """
     last = None
-    for table in numbered_tables(path, source or Source(), Tally(), batch_size):
+    for table in numbered_tables(path, source or Source(), tally or Tally(), batch_size):
         if last is not None and last.num_rows:
             yield last
         last = table.drop_columns(LINE)

@@ -1,5 +1,6 @@
 """The data report: what each task will see, and what looks wrong with it."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -122,6 +123,9 @@ def _label_warnings(task: Task, entry: Entry) -> Iterator[str]:
     if not kind_of(task).reads_spans:
         if absent["train"]:
             yield f"No training row has {listing(absent['train'])}, so the model cannot learn it. Add rows."
+        alike = Counter(re.sub(r"[\s_.\-]", "", label).casefold() for label in task.labels or [] if label[:1].isalpha())
+        if twins := [key for key, count in alike.items() if count > 1]:
+            yield f"Spellings of {listing(twins)} that differ in punctuation are separate labels. Use one of them."
         if "-1" in counts["train"] and "0" in counts["train"]:
             yield "-1 is trained as a label of its own. If it stands for 'no label', leave those cells blank."
     elif "unanswerable" in absent["train"]:

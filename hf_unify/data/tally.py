@@ -17,6 +17,7 @@ _MEANINGS = {
     "answers_moved": "answers whose start was wrong or missing, moved to where their text is",
     "answers_not_in_context": "answers that are not in their context, which can be scored but not trained on",
     "questions_left_out": "questions with no answer in their context, left out of training",
+    "repeated_ids": "questions with the id of an earlier one, which files of answers by id cannot tell apart",
     "made_unanswerable": "unanswerable questions made by pairing questions with other contexts",
 }
 

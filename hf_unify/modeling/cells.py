@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from typing import Any
+from typing import Any, Literal
 
 # A cell as a reader hands it over: text, a number, a bool, None, or a tuple of these.
 Cell = Any
@@ -12,6 +12,7 @@ _YES = {"1", "true", "yes", "y", "t"}
 _NO = {"0", "-1", "false", "no", "n", "f"}
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _WHOLE = re.compile(r"([+-]?\d{1,30})(?:\.0*)?")
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+\d\d")
 _DELIMITER = re.compile(r"[,;|\n]")
 _QUOTED = re.compile(r"""(?<=[\[,\s])("[^"]*"|'[^']*')(?=[\],\s])""")
 _INVISIBLE = re.compile("[\u200b\ufeff]")
@@ -24,16 +25,18 @@ def is_blank(cell: Cell) -> bool:
     )
 
 
-def _plain(cell: Cell) -> str:
+def _plain(cell: Cell, form: Literal["NFC", "NFKC"] = "NFC") -> str:
     text = str(cell)
     if not text.isascii():  # Spellings that look alike on a screen.
-        text = _INVISIBLE.sub("", unicodedata.normalize("NFC", text).replace("\N{MINUS SIGN}", "-"))
+        text = _INVISIBLE.sub("", unicodedata.normalize(form, text).replace("\N{MINUS SIGN}", "-"))
     return " ".join(text.split())
 
 
 def parse_number(cell: Cell) -> float | None:
     """The finite number in a cell, with a decimal point or a decimal comma."""
-    text = _plain(cell)
+    if isinstance(cell, float):
+        return cell if math.isfinite(cell) else None
+    text = _plain(cell, "NFKC")
     number = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
     return number if math.isfinite(number) else None
 
@@ -41,6 +44,8 @@ def parse_number(cell: Cell) -> float | None:
 def spelling(cell: Cell) -> str:
     """A label as it is shown: without stray spaces, and `1` for `1.0`."""
     text = _plain(cell)
+    if _SCIENTIFIC.fullmatch(text):
+        text = str(float(text))
     whole = _WHOLE.fullmatch(text)
     # Leading zeros belong to a code such as 007.
     return whole[1].lstrip("+") if whole else text
@@ -48,7 +53,7 @@ def spelling(cell: Cell) -> str:
 
 def label_key(cell: Cell) -> str:
     """What all spellings of one label have in common."""
-    return spelling(cell).casefold()
+    return spelling(_plain(cell, "NFKC")).casefold()
 
 
 def parse_truth(cell: Cell) -> bool | None:
