@@ -162,11 +162,13 @@ def _settle_quoting(path: Path, source: Source, quoted: _Dialect, header: Header
     if not as_csv.broken and not as_csv.misfits and not (tabs and as_csv.spans_lines):
         return quoted
     others = [replace(quoted, quoted=False)] if tabs else [replace(quoted, spaced=True), replace(quoted, quoted=False)]
+    # A row that is short either way does not speak for merging others.
+    tolerated = as_csv.misfits if tabs and not as_csv.broken else 0
     for dialect in others:
         other = fit(dialect)
         # Unquoted reading must mend something, not just split a quoted delimiter into a missing cell.
         mends = dialect.quoted or as_csv.broken or other.rows > as_csv.rows
-        if mends and not other.broken and not other.misfits:
+        if mends and not other.broken and other.misfits <= tolerated:
             return dialect
     if as_csv.broken:
         raise as_csv.broken

@@ -231,3 +231,8 @@ def test_a_cut_gzip_file_gets_a_message(tmp_path):
 def test_a_missing_file_gets_the_nearest_name(write):
     with pytest.raises(UsageError, match=r"does not exist. Did you mean 'train.csv'"):
         read(write("text\na", "train.csv").with_name("trian.csv"))
+
+
+def test_a_short_row_does_not_excuse_merged_rows(write):
+    rows = read(write(["text\tlabel", "no label", '"opens\ta', 'a screen of 12"\tb']))
+    assert [row["label"] for row in rows] == ["", "a", "b"]
