@@ -27,6 +27,9 @@ class Kind(ABC):
     # The first is the main metric, unless the task names another.
     metric_names: tuple[str, ...]
     reads_spans = False
+    target_dtype = torch.float32
+    # Whether the kind has a logit, and so a question, for each label.
+    asks_each_label = False
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -39,6 +42,10 @@ class Kind(ABC):
         """The task, with its labels or range worked out from the data where the user gave none."""
         return self.task
 
+    def references(self, targets: Sequence[Any]) -> np.ndarray:
+        """Rows' targets, as the array that the loss and the metrics take."""
+        return np.asarray(targets)
+
     @abstractmethod
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         """The mean loss of a batch. `by_question` says that each logit answers a yes-or-no question of its own."""
@@ -47,10 +54,7 @@ class Kind(ABC):
 class SentenceKind(Kind):
     """A kind that gives a whole text, or pair, `width` logits."""
 
-    target_dtype = torch.float32
     width = 1
-    # Whether `width` questions are asked, one about each label.
-    asks_each_label = False
 
     @abstractmethod
     def read_label(self, cell: Cell) -> Any:
@@ -70,10 +74,6 @@ class SentenceKind(Kind):
     @abstractmethod
     def majority(self, references: np.ndarray) -> np.ndarray:
         """The one prediction of a model that ignores the text."""
-
-    def references(self, targets: Sequence[Any]) -> np.ndarray:
-        """What `read_label` gave, as the array that the loss and the metrics take."""
-        return np.asarray(targets)
 
     def calibrate(self, logits: np.ndarray, references: np.ndarray) -> dict[str, float]:
         """Values for those of the task's threshold, temperature and logit shift that it has not set."""
@@ -101,7 +101,10 @@ class LabelledKind(SentenceKind):
         return len(self.labels)
 
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
-        labels = self.task.labels or self.labels_in(training)
+        labels, values = self.task.labels or self.labels_in(training), self.task.label_values
+        if self.task.labels and self.task.open_labels:
+            added = [label for label in self.labels_in(training) if label_key(label) not in self._index_by_key]
+            labels, values = labels + added, values and values + added
         if len(labels) > MAX_LABELS:
             raise UsageError(f"There are {len(labels):,} labels, and the limit is {MAX_LABELS:,}. Check label_column.")
         if len(labels) < 2:
@@ -113,7 +116,7 @@ class LabelledKind(SentenceKind):
                 raise UsageError(
                     f"label_descriptions has the unknown label {described!r}. {suggestion(described, labels)}"
                 )
-        settled = type(self)(replace(self.task, labels=labels))
+        settled = type(self)(replace(self.task, labels=labels, label_values=values, open_labels=False))
         return replace(settled.task, class_weight=settled.class_weights(training))
 
     def labels_in(self, cells: CellCounts) -> list[str]:

@@ -9,6 +9,7 @@ from .kind import Kind
 class Span(Kind):
     metric_names = ("f1", "exact")
     reads_spans = True
+    target_dtype = torch.long
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         """Logits (windows, tokens, 2) and targets (windows, 2): the mean of the start and end cross-entropies."""

@@ -21,12 +21,16 @@ class Task:
     labels: list[str] | None = None
     # How files spell each of `labels`. A mapping passed as `labels` fills both.
     label_values: list[str] | None = None
+    # Lets the training data add to `labels`, as when training goes on from a checkpoint.
+    open_labels: bool = False
     label_descriptions: dict[str, str] | None = None
     ordered: bool | None = None
     range: list[float] | None = None
     question: str | list[str] | None = None
     metric: str | None = None
     max_seq_length: int | None = None
+    # Another task's name: these rows only evaluate that task's head.
+    scored_as: str | None = None
 
     weight: float = 1.0
     class_weight: list[float] | dict[str, float] | str | None = None
@@ -41,7 +45,8 @@ class Task:
     fitted: list[str] = field(default_factory=list)
 
     span_head: str = "linear"
-    span_head_options: dict[str, Any] = field(default_factory=dict)
+    head_options: dict[str, Any] = field(default_factory=dict)
+    abstains: bool | None = None
     doc_stride: int | None = None
     max_question_length: int = 64
     max_answer_length: int = 30

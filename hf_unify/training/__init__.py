@@ -1,0 +1,1 @@
+"""Training: arguments, set-up, sampling, the Trainer and what a run leaves behind."""

@@ -1,0 +1,139 @@
+"""Settings as a run: its arguments, tasks and stages."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..data.glue import glue_tasks
+from ..data.source import Source
+from ..modeling.errors import UsageError, suggestion
+from ..modeling.loading import read_config
+from ..modeling.task import Task
+from ..training.run import STAGES, Run
+from ..training.training_args import UnifyTrainingArguments
+from ..training.warm_start import Start
+from .settings import Settings, merged, parse_command_line, read_settings
+from .stock_flags import STOCK_KEYS, in_our_terms, with_stock_defaults
+from .values import field_types, typed, typed_fields
+
+_FILE_KEYS = ("train_file", "validation_file", "test_file")
+_TASK_KEYS = (field_types(Task).keys() | field_types(Source).keys()) - {"name", "fitted", "open_labels"}
+_TOP_KEYS = {*field_types(UnifyTrainingArguments), *_TASK_KEYS, *STOCK_KEYS, "tasks", "data_dir", "task_name"}
+
+
+def _require_known(settings: Settings, known: set[str], where: str) -> None:
+    for key in settings:
+        if key not in known:
+            raise UsageError(f"Unknown key {key!r}{where}. {suggestion(key, sorted(known))}")
+
+
+def _checked(settings: Settings, where: str) -> Settings:
+    # As in the stock scripts, --no_x turns x off.
+    negated = {key for key in settings if key not in _TOP_KEYS and str(key).removeprefix("no_") in _TOP_KEYS}
+    settings = {
+        key[3:] if key in negated else key: False if key in negated else value for key, value in settings.items()
+    }
+    _require_known(settings, _TOP_KEYS, where)
+    tasks = settings.get("tasks", {})
+    if not isinstance(tasks, dict) or not all(isinstance(task, dict) for task in tasks.values()):
+        raise UsageError(f"tasks{where} must map each task's name to its keys, such as train_file.")
+    for name, task in tasks.items():
+        _require_known(task, _TASK_KEYS, f" of task {name!r}{where}")
+    return in_our_terms(settings)
+
+
+def _located(settings: Settings, folder: Path) -> Settings:
+    """With its data paths, and those of its tasks, starting at `folder`."""
+    located = {
+        key: str(folder / Path(settings[key]).expanduser()) for key in _FILE_KEYS if isinstance(settings.get(key), str)
+    }
+    name = settings.get("dataset_name")
+    located |= {"dataset_name": str(folder / name)} if isinstance(name, str) and (folder / name).is_dir() else {}
+    located |= (
+        {"tasks": {name: _located(task, folder) for name, task in settings["tasks"].items()}}
+        if "tasks" in settings
+        else {}
+    )
+    return settings | located
+
+
+def read_run(argv: Sequence[str], kind: str | None = None) -> Run:
+    """`kind` is that of a task given by flags alone."""
+    path, flags = parse_command_line(argv)
+    return build_run({} if path is None else read_settings(path), flags, path, kind)
+
+
+def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: str | None = None) -> Run:
+    saved, flags = _checked(saved, f" in {path}"), _checked(flags, " among the flags")
+    settings = merged(saved, flags)
+    asked = {
+        stage: typed(f"do_{stage}", settings[f"do_{stage}"], bool, "") for stage in STAGES if f"do_{stage}" in settings
+    }
+    is_stock = any(asked.values()) and "tasks" not in settings
+    # The stock scripts' JSON files, like all flags, have paths that start at the working directory.
+    home = Path() if path is None or is_stock else path.parent
+    given_dir = typed("data_dir", settings.get("data_dir"), str | None, "")
+    data_dir = None if given_dir is None else (Path() if "data_dir" in flags else home) / Path(given_dir).expanduser()
+    saved, flags = _located(saved, data_dir or home), _located(flags, data_dir or Path())
+    settings = merged(saved, flags)
+    if is_stock:
+        settings = with_stock_defaults(settings, kind or settings.get("kind"))
+    args = UnifyTrainingArguments(**typed_fields(UnifyTrainingArguments, settings))
+
+    stages = {stage: asked.get(stage, False) for stage in STAGES} if is_stock else asked
+    presets = _presets(settings, data_dir)
+    if unknown := flags.get("tasks", {}).keys() - saved.get("tasks", flags.get("tasks", {})).keys() - presets.keys():
+        for name in unknown:
+            if not flags["tasks"][name].keys() & {*_FILE_KEYS, "dataset_name"}:
+                raise UsageError(f"The flags name the unknown task {name!r}. {suggestion(name, saved['tasks'])}")
+    names = list(dict.fromkeys([*presets, *settings.get("tasks", {})]))
+    if not names:
+        if not settings.keys() & {*_FILE_KEYS, "dataset_name"}:
+            raise UsageError(
+                "There is nothing to read. Give a config with tasks, or --train_file, --dataset_name or --task_name."
+            )
+        settings = ({"kind": kind} if kind else {}) | settings
+        names = [_only_task_name(args, settings)]
+
+    pairs = []
+    for name in names:
+        # From weakest to strongest: the config's top level, its task, a plain flag, a flag for the task.
+        layers = (settings, saved.get("tasks", {}).get(name, {}), flags, flags.get("tasks", {}).get(name, {}))
+        own: Settings = {}
+        for layer in layers:
+            own = merged(own, {key: value for key, value in layer.items() if key in _TASK_KEYS})
+        task, source = presets.get(name) or (Task(name), Source())
+        where = f" of task {name!r}"
+        task = Task(**task.to_dict() | typed_fields(Task, own, where))
+        source = replace(source, **typed_fields(Source, own, where))
+        if is_stock and task.kind == "regression":
+            # A preset's range would refuse nothing that the stock script takes.
+            task = replace(task, bounded=False)
+        pairs.append((task, _for_stages(source, stages, args)))
+    return Run(args, [pair for pair in pairs if _has_data(pair[1])] or pairs, stages, is_stock)
+
+
+def _has_data(source: Source) -> bool:
+    return source.dataset_name is not None or any(getattr(source, key) is not None for key in _FILE_KEYS)
+
+
+def _for_stages(source: Source, stages: dict[str, bool], args: UnifyTrainingArguments) -> Source:
+    """Without the splits that no stage will read."""
+    unread = ["test"] if stages.get("predict") is False else []
+    unread += ["validation"] if stages.get("eval") is False and not args.do_eval else []
+    return replace(source, **{f"{split}_file": None for split in unread})  # type: ignore[arg-type]
+
+
+def _presets(settings: Settings, data_dir: Path | None) -> dict[str, tuple[Task, Source]]:
+    names = typed("task_name", settings.get("task_name"), list[str] | None, "") or []
+    folder = None if data_dir is None else str(data_dir)
+    return {task.name: (task, source) for name in names for task, source in glue_tasks(name.strip().lower(), folder)}
+
+
+def _only_task_name(args: UnifyTrainingArguments, settings: Settings) -> str:
+    """A checkpoint's only task goes on under its own name."""
+    saved = Start(read_config(args.model_name_or_path, args.hub_options))
+    same_kind = [name for name, task in saved.tasks.items() if settings.get("kind") in (None, task.kind)]
+    if saved.is_ours and len(same_kind) == 1:
+        return same_kind[0]
+    return "span" if settings.get("kind") == "span" else "label"

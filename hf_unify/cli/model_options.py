@@ -1,0 +1,74 @@
+"""The arguments that `evaluate` and `predict` share."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from ..data.source import Source
+
+if TYPE_CHECKING:
+    from ..inference.predictor import Predictor
+
+_OF_THE_FILE = ("column_names", "encoding", "delimiter", "quoting", "sheet")
+_OF_THE_TASK = (
+    "text_columns",
+    "label_column",
+    "id_column",
+    "threshold",
+    "max_seq_length",
+    "doc_stride",
+    "max_answer_length",
+)
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def model_parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"hf-unify {command}", description=description)
+    parser.add_argument(
+        "model", metavar="MODEL", help="a folder or Hub id: one of ours, an export, or a stock checkpoint"
+    )
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--task", help="needed only where the model has several")
+    parser.add_argument("--precision", choices=("fp32", "bf16", "fp16"), help="default: the fastest that is native")
+    parser.add_argument("--device", help="default: a GPU if there is one")
+    parser.add_argument("--batch_size", type=positive, help="the most sequences in a pass; default: by their tokens")
+    task = parser.add_argument_group("in place of what the model saved")
+    task.add_argument("--text_columns", nargs="+")
+    task.add_argument("--label_column")
+    task.add_argument("--id_column")
+    task.add_argument("--threshold", type=float)
+    for name in ("max_seq_length", "doc_stride", "max_answer_length"):
+        task.add_argument(f"--{name}", type=int)
+    file = parser.add_argument_group("how to read the file")
+    file.add_argument("--column_names", nargs="+")
+    for name in _OF_THE_FILE[1:]:
+        file.add_argument(f"--{name}")
+    return parser
+
+
+def _given(options: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    return {name: ",".join(value).split(",") if isinstance(value, list) else value for name, value in given.items()}
+
+
+def source_of(options: argparse.Namespace) -> Source:
+    return Source(**_given(options, _OF_THE_FILE))
+
+
+def task_overrides(options: argparse.Namespace) -> dict[str, Any]:
+    return _given(options, _OF_THE_TASK)
+
+
+def load_predictor(options: argparse.Namespace) -> "Predictor":
+    from pathlib import Path
+
+    from ..data.files import require_path
+
+    require_path(Path(options.file).expanduser())
+    from ..inference.predictor import Predictor
+
+    return Predictor.from_pretrained(options.model, options.device, options.precision, options.batch_size)

@@ -1,0 +1,62 @@
+"""Command lines written for run_glue.py and run_qa.py."""
+
+from ..modeling.errors import UsageError
+from .settings import Settings
+from .values import typed
+
+# The stock scripts' hyperparameters and choice of checkpoint.
+STOCK_DEFAULTS: Settings = {
+    "learning_rate": 5e-5,
+    "num_train_epochs": 3,
+    "per_device_train_batch_size": 8,
+    "warmup_steps": 0,
+    "weight_decay": 0,
+    "logging_steps": 500,
+    "eval_strategy": "no",
+    "save_strategy": "steps",
+    "save_total_limit": None,
+    "load_best_model_at_end": False,
+    "validation_fraction": 0,
+    "shuffle_before_cap": False,
+    "pair_two_texts": True,
+}
+_RENAMED = {
+    "evaluation_strategy": "eval_strategy",
+    "no_cuda": "use_cpu",
+    "null_score_diff_threshold": "threshold",
+    "version_2_with_negative": "abstains",
+    "per_gpu_train_batch_size": "per_device_train_batch_size",
+    "per_gpu_eval_batch_size": "per_device_eval_batch_size",
+    "use_auth_token": "token",
+}
+# What these ask for, the fast path does anyway or has no need of.
+_WITHOUT_EFFECT = (
+    *("pad_to_max_length", "use_fast_tokenizer", "ignore_mismatched_sizes", "preprocessing_num_workers"),
+    *("group_by_length", "trust_remote_code", "logging_dir", "save_safetensors"),
+)
+STOCK_KEYS = (*_RENAMED, *_WITHOUT_EFFECT, "warmup_ratio", "config_name")
+
+
+def in_our_terms(settings: Settings) -> Settings:
+    """The same settings under today's names."""
+    ours = {_RENAMED.get(key, key): value for key, value in settings.items() if key not in _WITHOUT_EFFECT}
+    if ours.get("train_sampling_strategy") == "group_by_length":
+        del ours["train_sampling_strategy"]
+    if "warmup_ratio" in ours:
+        ratio = typed("warmup_ratio", ours.pop("warmup_ratio"), float, "")
+        if not 0 <= ratio <= 1:
+            raise UsageError(f"warmup_ratio is a share of the steps, from 0 to 1, but is {ratio}.")
+        # As before, a number of steps wins. Trainer reads a value below 1 as a share.
+        if not typed("warmup_steps", ours.get("warmup_steps", 0), float, ""):
+            ours["warmup_steps"] = min(ratio, 1 - 1e-9)
+    if ours.pop("config_name", None) not in (None, ours.get("model_name_or_path")):
+        raise UsageError("config_name cannot differ from model_name_or_path. Save the config beside the weights.")
+    return ours
+
+
+def with_stock_defaults(settings: Settings, kind: str | None) -> Settings:
+    by_script = {"n_best_size": 20, "doc_stride": 128} if kind == "span" else {"max_seq_length": 128}
+    if typed("load_best_model_at_end", settings.get("load_best_model_at_end", False), bool, ""):
+        by_script |= {"metric_for_best_model": "loss"}  # type: ignore[dict-item]
+    defaults = STOCK_DEFAULTS | by_script
+    return defaults | {"head_learning_rate": settings.get("learning_rate", defaults["learning_rate"])} | settings

@@ -1,0 +1,12 @@
+"""Speed-ups that only training needs, or that reach inside one encoder family. Each has a parity test."""
+
+from transformers import PreTrainedModel
+
+from .bert_layers import fuse_layers
+from .dropout import replace_dropout
+
+
+def speed_up(encoder: PreTrainedModel) -> None:
+    """Changes how the encoder runs, and neither its weights nor what is saved."""
+    replace_dropout(encoder)
+    fuse_layers(encoder)

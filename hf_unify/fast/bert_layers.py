@@ -1,0 +1,145 @@
+"""A leaner pass through the layers of the BERT family, on the stock modules' own weights.
+
+It makes one projection for queries, keys and values; runs the last layer's feed-forward block only where a head
+reads; and, when predicting, keeps the weights cast and laid out as the CPU's kernels want them.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from transformers import PreTrainedModel
+from transformers.activations import GELUActivation
+from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
+
+from ..modeling.packing import Packing
+
+
+class Layer(NamedTuple):
+    query: Any
+    key: Any
+    value: Any
+    attention: Any
+    attention_dropout: Any
+    merge: Any
+    merge_norm: Any
+    up: Any
+    activation: Any
+    down: Any
+    down_dropout: Any
+    down_norm: Any
+    merge_dropout: Any = None
+
+    @property
+    def projections(self) -> tuple[Any, ...]:
+        return self.query, self.key, self.value, self.merge, self.up, self.down
+
+
+_BERT = attrgetter(
+    *("attention.self.query", "attention.self.key", "attention.self.value", "attention.self", "attention.self.dropout"),
+    *("attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "intermediate.intermediate_act_fn"),
+    *("output.dense", "output.dropout", "output.LayerNorm", "attention.output.dropout"),
+)
+_DISTILBERT = attrgetter(
+    *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention", "attention.dropout"),
+    *(
+        "attention.out_lin",
+        "sa_layer_norm",
+        "ffn.lin1",
+        "ffn.activation",
+        "ffn.lin2",
+        "ffn.dropout",
+        "output_layer_norm",
+    ),
+)
+# The attribute that holds the stack of layers, and the way to a layer's parts.
+_FAMILIES = dict.fromkeys(("bert", "electra", "roberta", "xlm-roberta"), ("encoder", _BERT)) | {
+    "distilbert": ("transformer", _DISTILBERT)
+}
+
+
+def _joined(parts: Sequence[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
+    return parts[0].to(dtype) if len(parts) == 1 else torch.cat([part.to(dtype) for part in parts])
+
+
+class FusedForward:
+    """Stands in for the `forward` of a stack of layers. What it cannot run exactly, it leaves to the stock one."""
+
+    def __init__(self, stack: Any, parts: Callable[[nn.Module], tuple[Any, ...]]) -> None:
+        self.stack, self.parts = stack, parts
+        self.kept: dict[tuple[nn.Module, torch.dtype], tuple[Any, torch.Tensor, torch.Tensor]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"kept": {}}
+
+    def __call__(self, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if torch.is_grad_enabled():
+            # A fused optimizer changes weights without a trace in their versions.
+            self.kept.clear()
+        layers = [Layer(*self.parts(layer)) for layer in self.stack.layer]
+        adapted = any(type(linear) is not nn.Linear for layer in layers for linear in layer.projections)
+        recomputes = self.stack.training and any(layer.gradient_checkpointing for layer in self.stack.layer)
+        packing = kwargs.get("packing")
+        if packing is None or adapted or recomputes:
+            return type(self.stack).forward(self.stack, hidden_states, *args, **kwargs)
+        device = hidden_states.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden_states.dtype
+        hidden = hidden_states[0]
+        with torch.autocast(device, enabled=False):
+            for layer in layers:
+                hidden = self.run(layer, hidden, packing, dtype, packing.first_only and layer is layers[-1])
+        return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=hidden[None])
+
+    def run(
+        self, layer: Layer, hidden: torch.Tensor, packing: Packing, dtype: torch.dtype, first_only: bool
+    ) -> torch.Tensor:
+        """(tokens, width) to the same, or to (sequences, width). Products run in `dtype`, the residual stream does not."""
+        qkv = self.project(hidden.to(dtype), layer.query, layer.key, layer.value)
+        dropout = layer.attention_dropout
+        attended = packing.attend(
+            qkv.view(packing.size, 3, -1, layer.attention.attention_head_size),
+            layer.attention.scaling,
+            dropout,
+            dropout.p if dropout.training else 0.0,
+        )
+        if first_only:
+            attended, hidden = attended[packing.first_index], hidden[packing.first_index]
+        merged = self.project(attended, layer.merge)
+        hidden = layer.merge_norm(hidden + (merged if layer.merge_dropout is None else layer.merge_dropout(merged)))
+        expanded = self.project(hidden.to(dtype), layer.up, activation=layer.activation)
+        return layer.down_norm(hidden + layer.down_dropout(self.project(expanded, layer.down)))
+
+    def project(self, rows: torch.Tensor, *linears: nn.Linear, activation: Any = None) -> torch.Tensor:
+        """The outputs of `linears` side by side."""
+        weights, biases = [linear.weight for linear in linears], [linear.bias for linear in linears]
+        if (
+            torch.is_grad_enabled()
+            or rows.device.type != "cpu"
+            or rows.dtype != torch.bfloat16
+            or not _has_onednn_bf16()
+        ):
+            output = F.linear(rows, _joined(weights, rows.dtype), _joined(biases, rows.dtype))
+            return output if activation is None else activation(output)
+        key, stamp = (linears[0], rows.dtype), [(part.data_ptr(), part._version) for part in weights + biases]
+        if key not in self.kept or self.kept[key][0] != stamp:
+            laid_out = torch.ops.mkldnn._reorder_linear_weight(_joined(weights, rows.dtype), 512)
+            self.kept[key] = stamp, laid_out, _joined(biases, rows.dtype)
+        _, weight, bias = self.kept[key]
+        if type(activation) is GELUActivation:
+            return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "gelu", [], "none")
+        output = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+        return output if activation is None else activation(output)
+
+
+def _has_onednn_bf16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def fuse_layers(encoder: PreTrainedModel) -> None:
+    if encoder.config.model_type in _FAMILIES:
+        attribute, parts = _FAMILIES[encoder.config.model_type]
+        stack = getattr(encoder, attribute)
+        stack.forward = FusedForward(stack, parts)

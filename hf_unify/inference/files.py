@@ -1,0 +1,55 @@
+"""Predictions for a file, a batch of rows at a time."""
+
+import logging
+from itertools import chain
+from pathlib import Path
+
+from ..data.columns import has_columns, input_columns, texts_of
+from ..data.readers import stream_rows
+from ..data.source import Source
+from ..data.tally import Tally
+from ..data.writers import prediction_writer
+from ..modeling.errors import UsageError, listing
+from ..modeling.kind import Record
+from ..modeling.task import Task
+from .predictor import Predictor
+
+logger = logging.getLogger(__name__)
+
+
+def tasks_for(tasks: list[Task], column_names: list[str], place: str) -> list[Task]:
+    """The only task, or else every task whose saved columns the file has."""
+    fitting = tasks if len(tasks) == 1 else [task for task in tasks if has_columns(task, column_names)]
+    if not fitting:
+        wanted = "; ".join(f"{task.name} reads {listing(task.text_columns or [])}" for task in tasks)
+        raise UsageError(
+            f"{place} has the columns {listing(column_names)}, which fit no task ({wanted}). Choose with --task."
+        )
+    return fitting
+
+
+def predict_file(
+    predictor: Predictor, tasks: list[Task], path: str, output: str, source: Source, form: str | None, top_k: int
+) -> None:
+    if output != "-" and Path(output).exists() and Path(path).exists() and Path(output).samefile(path):
+        raise UsageError(f"--output would replace the input, {path}. Name another file.")
+    tally = Tally()
+    batches = stream_rows(path, source, tally=tally)
+    first = next(batches)
+    tasks = tasks_for(tasks, first.column_names, path)
+    by_columns: dict[tuple[str, ...], list[Task]] = {}
+    for task in tasks:
+        by_columns.setdefault(tuple(input_columns(task, first, path)[0]), []).append(task)
+    id_column, rows = input_columns(tasks[0], first, path)[1], 0
+    with prediction_writer(output, form) as writer:
+        for batch in chain([first], batches):
+            found: dict[str, list[Record]] = {}
+            for columns, sharing in by_columns.items():
+                texts, *pairs = (texts_of(batch[name]) for name in columns)
+                found |= predictor.answerer.records(sharing, texts, pairs[0] if pairs else None, top_k)
+            ids = None if id_column is None else batch[id_column].to_pylist()
+            writer.write(batch, ids, {task.name: found[task.name] for task in tasks})
+            rows += batch.num_rows
+    for note in tally.notes():
+        logger.info(note)
+    logger.info("Wrote %s rows for %s.", f"{rows:,}", ", ".join(task.name for task in tasks))

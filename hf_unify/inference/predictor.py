@@ -1,0 +1,117 @@
+"""Answers from a trained model, for texts in Python and for files."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+
+from ..fast import speed_up
+from ..fast.process import keep_freed_memory
+from ..modeling.answering import Answerer
+from ..modeling.base_model import UnifyModel
+from ..modeling.errors import UsageError
+from ..modeling.inputs import split_inputs
+from ..modeling.kind import Record
+from ..modeling.kinds import kind_of
+from ..modeling.models import load_model
+from ..modeling.questions import asked_task
+from ..modeling.task import Task
+
+if TYPE_CHECKING:
+    from ..data.source import Data, Source
+
+
+class Predictor:
+    """Runs a model on the fast path. The model's weights must not change while a Predictor holds it."""
+
+    def __init__(self, model: UnifyModel, precision: str | None = None, batch_size: int | None = None) -> None:
+        self.model = model.eval()
+        speed_up(model.encoder)
+        if model.device.type == "cpu":
+            keep_freed_memory()
+        self.answerer = Answerer(model, precision, batch_size)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | os.PathLike[str],
+        device: str | torch.device | None = None,
+        precision: str | None = None,
+        batch_size: int | None = None,
+        **hub_options: Any,
+    ) -> Self:
+        """`name` is a folder or a Hub id: one of our checkpoints, or a stock one with a trained head."""
+        model = load_model(os.fspath(name), dtype=torch.float32, **hub_options)
+        device = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        return cls(model.to(device), precision, batch_size)
+
+    @property
+    def tasks(self) -> dict[str, Task]:
+        return self.model.tasks
+
+    def predict(
+        self, task: str | None, inputs: Iterable[Any], top_k: int = 1, threshold: float | None = None
+    ) -> list[Record]:
+        """A record for each text, pair, or mapping by column name. `task` may be None where there is only one."""
+        chosen = self.model.task_named(task)
+        chosen = chosen if threshold is None else replace(chosen, threshold=threshold)
+        return self.answerer.records([chosen], *split_inputs(chosen, inputs), top_k)[chosen.name]
+
+    def predict_tasks(self, tasks: Sequence[str], inputs: Iterable[Any], top_k: int = 1) -> list[dict[str, Record]]:
+        """For each input, its records by task. Tasks share a pass through the encoder wherever they can."""
+        chosen, rows = (
+            [self.model.task_named(task) for task in tasks],
+            [inputs] if isinstance(inputs, str) else list(inputs),
+        )
+        groups: list[tuple[tuple[list[str], list[str] | None], list[Task]]] = []
+        for task in chosen:
+            texts = split_inputs(task, rows)
+            group = next((members for same, members in groups if same == texts), None)
+            groups.append((texts, [task])) if group is None else group.append(task)
+        found: dict[str, list[Record]] = {}
+        for texts, members in groups:
+            found |= self.answerer.records(members, *texts, top_k)
+        return [{task.name: found[task.name][row] for task in chosen} for row in range(len(rows))]
+
+    def ask(
+        self,
+        question: str,
+        inputs: Iterable[Any],
+        labels: Sequence[str] | Mapping[str, str] | None = None,
+        kind: str | None = None,
+        range: Sequence[float] | None = None,
+        threshold: float | None = None,
+    ) -> list[Record]:
+        """Answers a question that the model need not have been trained on.
+
+        With `labels` (names, or names mapped to descriptions) it picks one, or any number with `kind="multi_label"`.
+        With `range` it gives a score, and with neither, yes or no.
+        """
+        if "question" not in self.model.heads:
+            raise UsageError("Only a model trained with architecture: qa_head can be asked new questions.")
+        task = self.model.complete(replace(asked_task(question, labels, kind, range), threshold=threshold))
+        return self.answerer.records([task], *split_inputs(task, inputs))[task.name]
+
+    def evaluate(
+        self, task: str | None, data: "Data", source: "Source | None" = None, **overrides: Any
+    ) -> dict[str, float]:
+        """The task's metrics on a labelled file, Dataset or DataFrame. `overrides` are fields of the task."""
+        # These take seconds to import, and prediction needs none of them.
+        from ..data.features import model_outputs, tokenize
+        from ..data.prepare import read_examples
+        from ..data.source import Source
+        from ..metrics.outcomes import outcome_of
+
+        chosen = self.model.complete(replace(self.model.task_named(task), **overrides))
+        self.answerer.require_trained(chosen)
+        examples, counts = read_examples(chosen, data, source)
+        if not counts["labelled"]:
+            raise UsageError(
+                f"No row has a label for task {chosen.name!r}, so there is nothing to score. Set label_column."
+            )
+        features = tokenize(examples, chosen, self.model.featurizer, source or Source())
+        outcome = outcome_of(self.model, chosen, examples, features, model_outputs(self.answerer, chosen, features))
+        counted = {} if kind_of(chosen).reads_spans else {"total": counts["labelled"]}
+        return outcome.metrics() | counted | {"unlabelled": len(examples) - len(outcome.labelled)}

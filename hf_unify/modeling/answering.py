@@ -1,0 +1,190 @@
+"""Running a model over many rows. Evaluation, `Predictor` and the pipelines all answer through this."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from .base_model import UnifyModel
+from .encoding import Reads, Tokens, encode
+from .errors import UsageError
+from .featurizer import Joined, Rows
+from .kind import Record
+from .kinds import kind_of, sentence_kind_of
+from .precision import autocast, native_precision
+from .span_decoding import SpanAnswer, span_answers, window_table
+from .task import Task
+from .windows import make_windows
+
+# Tokens in a pass: on a CPU, few enough to stay in its cache.
+_CPU_TOKENS, _DEVICE_TOKENS = 2048, 32768
+# Sequences that are built and sorted at a time, which bounds memory whatever the number of rows and labels.
+_SEQUENCES_AT_ONCE = 8192
+_KEPT_QUESTION_SETS = 64
+
+
+def rows_between(rows: Rows, begin: int, end: int) -> Rows:
+    return {name: column[begin:end] for name, column in rows.items()}
+
+
+class Answerer:
+    """Answers with a model whose weights stay as they are: it keeps encoded questions between calls.
+
+    Rows with a `features` column, from a frozen encoder, are answered without the encoder.
+    """
+
+    def __init__(self, model: UnifyModel, precision: str | None = None, batch_size: int | None = None) -> None:
+        self.model, self.batch_size = model, batch_size
+        self.precision = precision or ("fp32" if model.config.precision == "fp32" else native_precision(model.device))
+        self.question_features: dict[Any, torch.Tensor] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        was_training = self.model.training
+        if was_training:
+            self.model.eval()
+        try:
+            with torch.no_grad(), autocast(self.model.device, self.precision):
+                yield
+        finally:
+            if was_training:
+                self.model.train()
+
+    def require_trained(self, task: Task) -> None:
+        if not self.model.is_trained(task):
+            raise UsageError(f"The head for task {task.name!r} has not been trained, so its answers would be noise.")
+
+    def _passes(self, lengths: Sequence[int]) -> Iterator[list[int]]:
+        """Indices of sequences of like length, longest first."""
+        budget = _CPU_TOKENS if self.model.device.type == "cpu" else _DEVICE_TOKENS
+        chosen: list[int] = []
+        tokens = 0
+        for index in np.argsort(-np.asarray(lengths), kind="stable").tolist():
+            if chosen and (len(chosen) == self.batch_size or tokens + lengths[index] > budget):
+                yield chosen
+                chosen, tokens = [], 0
+            chosen.append(index)
+            tokens += lengths[index]
+        if chosen:
+            yield chosen
+
+    def _encoded(self, sequences: list[Joined], reads: Reads) -> Iterator[tuple[list[int], torch.Tensor, Tokens]]:
+        for chosen in self._passes([len(ids) for ids, _ in sequences]):
+            tokens = self.model.featurizer.pad([sequences[index] for index in chosen]).to(self.model.device)
+            yield chosen, encode(self.model.encoder, tokens, reads), tokens
+
+    def features(self, task: Task, rows: Rows, reads: Reads | None = None) -> list[torch.Tensor]:
+        """What the head reads of each row: (sequences, ...) for a sentence task, (length, width) for a window."""
+        sequences = self.model.sequences(task, rows)
+        reads = reads or self.model.head_of(task).reads
+        found: list[Any] = [None] * len(sequences)
+        with self.running():
+            for chosen, features, _ in self._encoded(sequences, reads):
+                for index, feature in zip(chosen, features, strict=True):
+                    found[index] = feature[: len(sequences[index][0])] if reads == "tokens" else feature
+        return found if reads == "tokens" else list(torch.stack(found).split(len(self.model.prefixes(task))))
+
+    def asking(self, task: Task, phrasing: int = 0) -> dict[str, torch.Tensor]:
+        """What the head needs beside the text: in the shared layout, the encoded questions."""
+        if not getattr(self.model, "shares_text", False) or kind_of(task).reads_spans:
+            return {}
+        key = tuple(sentence_kind_of(task).questions(task.phrasings[phrasing]))
+        if key not in self.question_features:
+            if len(self.question_features) >= _KEPT_QUESTION_SETS:
+                del self.question_features[next(iter(self.question_features))]
+            with self.running():
+                self.question_features[key] = self.model.encode_questions(task, phrasing)
+        return {"question_features": self.question_features[key]}
+
+    def sentence_logits(self, tasks: Sequence[Task], rows: Rows) -> list[np.ndarray]:
+        """(rows, width) for each task. Tasks whose sequences are the same share one pass through the encoder."""
+        longest = max(rows["length"], default=0)
+        sharing: dict[Any, list[int]] = {}
+        for at, task in enumerate(tasks):
+            self.require_trained(task)
+            alone = self.model.prefixes(task) != [None]
+            sharing.setdefault((at,) if alone else min(longest, task.max_seq_length or 0), []).append(at)
+
+        parts = [[np.zeros((0, sentence_kind_of(task).width), dtype=np.float32)] for task in tasks]
+        for group in sharing.values():
+            leader = tasks[group[0]]
+            reads: Reads = "first" if all(self.model.head_of(tasks[at]).reads == "first" for at in group) else "summary"
+            asking = {at: self.asking(tasks[at]) for at in group}
+            step = max(1, _SEQUENCES_AT_ONCE // len(self.model.prefixes(leader)))
+            for begin in range(0, len(rows["length"]), step):
+                chunk = rows_between(rows, begin, begin + step)
+                features = torch.cat(chunk.get("features") or self.features(leader, chunk, reads)).to(self.model.device)
+                with self.running():
+                    for at in group:
+                        parts[at].append(self.model.score(tasks[at], features, **asking[at]).float().cpu().numpy())
+        return [np.concatenate(chunks) for chunks in parts]
+
+    def _window_logits(self, task: Task, windows: Rows) -> Iterator[tuple[list[int], torch.Tensor]]:
+        if "features" not in windows:
+            for chosen, hidden, tokens in self._encoded(self.model.sequences(task, windows), "tokens"):
+                yield chosen, self.model.score(task, hidden, tokens.attention_mask)
+            return
+        for chosen in self._passes(windows["length"]):
+            hidden, mask = pad_features([windows["features"][index] for index in chosen])
+            yield chosen, self.model.score(task, hidden.to(self.model.device), mask.to(self.model.device))
+
+    def window_tables(self, task: Task, windows: Rows, top_k: int = 1) -> np.ndarray:
+        """Each window's `window_table`, with its loss in the third cell of the first row."""
+        self.require_trained(task)
+        lead = self.model.featurizer.special_count(2) - len(self.model.featurizer.closing)
+        tables: list[Any] = [None] * len(windows["length"])
+        with self.running():
+            for chosen, logits in self._window_logits(task, windows):
+                question, starts, ends, targets = (
+                    [windows[name][index] for index in chosen] for name in ("text_ids", "starts", "ends", "target")
+                )
+                begins = [lead + len(ids) for ids in question]
+                table = window_table(logits, begins, starts, ends, task.max_answer_length, top_k)
+                hits = logits.float().cpu().log_softmax(1).gather(1, torch.tensor(targets)[:, None])
+                table[:, 0, 2] = -hits.mean((1, 2)).numpy()
+                for index, row in zip(chosen, table, strict=True):
+                    tables[index] = row
+        return np.array(tables)
+
+    def span_answers(
+        self, task: Task, questions: Sequence[str], contexts: Sequence[str], top_k: int = 1
+    ) -> list[SpanAnswer]:
+        windows = make_windows(self.model.featurizer, task, task.max_seq_length or 0, questions, contexts)
+        return span_answers(self.window_tables(task, windows, top_k), windows["example"], contexts, top_k)
+
+    def records(
+        self, tasks: Sequence[Task], texts: Sequence[str], pairs: Sequence[str] | None, top_k: int = 1
+    ) -> dict[str, list[Record]]:
+        """Each task's record for each text or pair. For a span task, these are questions and their contexts."""
+        found: dict[str, list[Record]] = {task.name: [] for task in tasks}
+        sentence_tasks = [task for task in tasks if not kind_of(task).reads_spans]
+        for begin in range(0, len(texts), _SEQUENCES_AT_ONCE):
+            part = slice(begin, begin + _SEQUENCES_AT_ONCE)
+            firsts, seconds = texts[part], None if pairs is None else pairs[part]
+            if sentence_tasks:
+                rows = self.model.featurizer.rows(
+                    firsts, seconds, max(task.max_seq_length or 0 for task in sentence_tasks)
+                )
+                for task, logits in zip(sentence_tasks, self.sentence_logits(sentence_tasks, rows), strict=True):
+                    found[task.name] += sentence_kind_of(task).records(logits)
+            for task in tasks:
+                if kind_of(task).reads_spans:
+                    answers = self.span_answers(task, firsts, seconds or [], top_k)
+                    found[task.name] += [answer.record(null_threshold(task), top_k) for answer in answers]
+        return found
+
+
+def pad_features(features: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Windows' (length, width) features as (windows, length, width), and its mask."""
+    hidden = pad_sequence(features, batch_first=True).float()
+    return hidden, (torch.arange(hidden.shape[1]) < torch.tensor([len(window) for window in features])[:, None]).long()
+
+
+def null_threshold(task: Task) -> float:
+    """By how much "no answer" must beat the best span. A task that never saw such a question always answers."""
+    if task.threshold is not None:
+        return task.threshold
+    return 0.0 if task.abstains is not False else float(np.finfo(np.float32).max)

@@ -1,0 +1,275 @@
+"""The model that owns the encoder, the tasks and the heads."""
+
+import copy
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import ModelOutput
+
+from .configuration import UnifyConfig
+from .encoding import Tokens, allow_packing, encode, first_position, read
+from .errors import UsageError, listing, require_choice
+from .featurizer import Featurizer, Joined, Rows
+from .heads import SentenceHead
+from .kinds import kind_of, sentence_kind_of
+from .loading import hub_options, load_encoder, load_tokenizer, read_config
+from .span_heads import build_span_head
+from .stock import load_stock
+from .task import Task
+
+SENTENCE_LENGTH, SPAN_LENGTH = 256, 384
+
+
+@dataclass
+class TaskOutput(ModelOutput):
+    """`logits` is (rows, labels), or (rows, length, 2) for a span task, or a mapping of those by task."""
+
+    loss: torch.Tensor | None = None
+    logits: Any = None
+
+
+def with_length(task: Task, encoder_config: Any) -> Task:
+    """The task with a `max_seq_length` that the encoder can take."""
+    limit = getattr(encoder_config, "max_position_embeddings", SPAN_LENGTH) - first_position(encoder_config)
+    wanted = task.max_seq_length or (SPAN_LENGTH if kind_of(task).reads_spans else SENTENCE_LENGTH)
+    return replace(task, max_seq_length=min(wanted, limit))
+
+
+class UnifyModel(PreTrainedModel):
+    config_class = UnifyConfig
+    base_model_prefix = "encoder"
+    supports_gradient_checkpointing = True
+    # The loss is a batch's mean, so Trainer has to divide it by the accumulation steps.
+    accepts_loss_kwargs = False
+    encoder_is_frozen = False
+    _supports_sdpa = True
+    _supports_attention_backend = True
+
+    def __init__(
+        self,
+        config: UnifyConfig,
+        encoder: PreTrainedModel | None = None,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+    ) -> None:
+        wants_stock_attention = config._attn_implementation is not None
+        encoder_attention = config.encoder_config._attn_implementation
+        super().__init__(config)
+        if encoder is None:
+            config.encoder_config._attn_implementation = encoder_attention if wants_stock_attention else None
+            encoder = AutoModel.from_config(config.encoder_config)
+        self.encoder = encoder
+        config.encoder_config = encoder.config
+        if getattr(encoder, "pooler", None) is not None:
+            encoder.pooler = None
+        if not wants_stock_attention:
+            allow_packing(encoder)
+        # Kept here so that whatever saves or pushes the model writes a whole checkpoint.
+        self.tokenizer = tokenizer
+        self.tasks: dict[str, Task] = {}
+        for saved in list(config.tasks):
+            self.set_task(Task(**saved))
+        self.heads = nn.ModuleDict()
+        self.build_heads()
+        self.post_init()
+
+    @classmethod
+    def from_encoder(
+        cls,
+        encoder: str | os.PathLike[str] | PreTrainedModel,
+        tasks: Iterable[Task],
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        **options: Any,
+    ) -> Self:
+        """New heads on a pretrained encoder. `options` are fields of the config, or Hub options such as `token`."""
+        hub = hub_options(options)
+        if isinstance(encoder, str | os.PathLike):
+            name = os.fspath(encoder)
+            options.setdefault("base_model", None if os.path.exists(name) else name)
+            encoder, tokenizer = load_encoder(name, hub), tokenizer or load_tokenizer(name, hub)
+        for module in encoder.modules():
+            module._is_hf_initialized = True
+        config = cls.config_class(
+            encoder_config=copy.deepcopy(encoder.config),
+            tasks=[task.to_dict() for task in tasks],
+            **{key: value for key, value in options.items() if key not in hub},
+        )
+        model = cls(config, encoder, tokenizer)
+        config.untrained_heads = list(model.heads)
+        return model
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
+        """Loads a checkpoint of this class, or a stock classification or question-answering one with its trained head."""
+        name, hub = os.fspath(pretrained_model_name_or_path), hub_options(kwargs)
+        model_type = read_config(name, hub).get("model_type", "")
+        wants_report = kwargs.pop("output_loading_info", False)
+        if not model_type.startswith("hf_unify"):
+            model, report = cls._from_stock(name, hub, kwargs)
+        elif model_type != cls.config_class.model_type:
+            raise UsageError(f"{name} holds a {model_type} model, not a {cls.__name__}. AutoModel loads any of them.")
+        else:
+            model, report = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)
+            if report["missing_keys"]:
+                raise UsageError(f"{name} lacks the weights {listing(sorted(report['missing_keys']), 4)}.")
+            model.tokenizer = load_tokenizer(name, hub)
+        return (model, report) if wants_report else model
+
+    @classmethod
+    def _from_stock(cls, name: str, hub: dict[str, Any], kwargs: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
+        encoder, task, weights, report = load_stock(name, hub)
+        base_model = None if os.path.exists(name) else name
+        attention = kwargs.get("attn_implementation")
+        model = cls.from_encoder(
+            encoder, [task], load_tokenizer(name, hub), base_model=base_model, attn_implementation=attention
+        )
+        if attention:
+            model.encoder.set_attn_implementation(attention)
+        if f"task_{task.name}" not in model.heads:
+            raise UsageError(f"{name} has a head of its own, which {cls.__name__} cannot hold. Use MultiHeadModel.")
+        model.head_of(task).load_state_dict(weights)
+        model.config.untrained_heads = [key for key in model.heads if key != model.head_key(task)]
+        dtype = kwargs.get("dtype")
+        return (model.to(dtype) if isinstance(dtype, torch.dtype) else model).eval(), report
+
+    def save_pretrained(
+        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
+    ) -> None:
+        if self.tokenizer is not None and is_main_process:
+            self.tokenizer.save_pretrained(save_directory)
+        super().save_pretrained(save_directory, is_main_process, **kwargs)
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.encoder.get_input_embeddings()
+
+    def freeze_encoder(self) -> None:
+        """Feature extraction: the encoder gets no gradient, and keeps its dropout off."""
+        self.encoder_is_frozen = True
+        self.encoder.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.encoder_is_frozen:
+            self.encoder.eval()
+        return self
+
+    @cached_property
+    def featurizer(self) -> Featurizer:
+        if self.tokenizer is None:
+            raise UsageError("This model has no tokenizer. Save one beside it, or set model.tokenizer.")
+        return Featurizer(self.tokenizer)
+
+    def set_task(self, task: Task) -> None:
+        """Adds or replaces a task's description, in the config too. It builds no head."""
+        self.tasks[task.name] = self.complete(task)
+        self.config.tasks = [task.to_dict() for task in self.tasks.values()]
+
+    def complete(self, task: Task) -> Task:
+        return with_length(task, self.config.encoder_config)
+
+    def task_named(self, name: str | Task | None) -> Task:
+        if isinstance(name, Task):
+            return name
+        if name is None and len(self.tasks) != 1:
+            raise UsageError(f"Name a task: this model has {listing(self.tasks)}.")
+        name = next(iter(self.tasks)) if name is None else name
+        require_choice("task", name, self.tasks)
+        return self.tasks[name]
+
+    def head_key(self, task: Task) -> str:
+        # The prefix keeps a task called `type` or `train` from hiding a method of the ModuleDict.
+        return f"task_{task.name}"
+
+    def head_of(self, task: Task) -> Any:
+        return self.heads[self.head_key(task)]
+
+    def build_heads(self) -> None:
+        for task in self.tasks.values():
+            if self.head_key(task) not in self.heads:
+                self.heads[self.head_key(task)] = self.build_head(task)
+
+    def build_head(self, task: Task) -> nn.Module:
+        hidden_size = self.encoder.config.hidden_size
+        if kind_of(task).reads_spans:
+            return build_span_head(task, hidden_size)
+        options = {"layers": self.config.head_layers} | task.head_options
+        return SentenceHead(hidden_size, sentence_kind_of(task).width, self.config.head_dropout, **options)
+
+    def is_trained(self, task: Task) -> bool:
+        return self.head_key(task) not in self.config.untrained_heads
+
+    def mark_trained(self, task: Task) -> None:
+        if not self.is_trained(task):
+            self.config.untrained_heads = [key for key in self.config.untrained_heads if key != self.head_key(task)]
+
+    def prefixes(self, task: Task, phrasing: int = 0) -> list[list[int]] | list[None]:
+        """The question that goes before the text in each sequence that a row becomes."""
+        return [None]
+
+    def sequences(self, task: Task, rows: Rows, phrasing: int = 0) -> list[Joined]:
+        return self.featurizer.sequences(rows, task.max_seq_length or 0, self.prefixes(task, phrasing))
+
+    def loss(self, task: Task, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return kind_of(task).loss(logits.float(), labels, by_question=False)
+
+    def score(
+        self, task: Task, features: torch.Tensor, mask: torch.Tensor | None = None, **asking: Any
+    ) -> torch.Tensor:
+        """What the task's head reads of each sequence, to its logits."""
+        if kind_of(task).reads_spans:
+            return self.head_of(task)(features, mask)
+        # Heads are too small for half precision to save time, and it would blur their probabilities.
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head_of(task)(features.to(self.dtype))
+
+    def logits(self, task: Task, tokens: Tokens, **asking: Any) -> torch.Tensor:
+        return self.score(task, encode(self.encoder, tokens, self.head_of(task).reads), tokens.attention_mask)
+
+    def logits_without_task(self, tokens: Tokens) -> Any:
+        """Every head's logits from one pass, by task; or the only task's."""
+        if len(self.tasks) == 1:
+            return self.logits(self.task_named(None), tokens)
+        hidden = encode(self.encoder, tokens, "tokens")
+        mask = tokens.attention_mask
+        return {
+            name: self.score(task, read(hidden, mask, self.head_of(task).reads), mask)
+            for name, task in self.tasks.items()
+        }
+
+    def forward(
+        self,
+        input_ids: torch.Tensor | None = None,
+        attention_mask: torch.Tensor | None = None,
+        token_type_ids: torch.Tensor | None = None,
+        labels: torch.Tensor | None = None,
+        task: str | None = None,
+        host_mask: np.ndarray | None = None,
+        features: torch.Tensor | None = None,
+        return_dict: bool = True,
+        **asking: Any,
+    ) -> Any:
+        """Takes a tokenizer's padded output, or the `features` that a frozen encoder gave for it.
+
+        `labels` are class numbers (rows,), scores (rows,), 0/1 marks (rows, labels), or span ends (rows, 2).
+        """
+        if features is not None:
+            logits = self.score(self.task_named(task), features, attention_mask, **asking)
+        else:
+            assert input_ids is not None, "forward needs input_ids"
+            mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+            tokens = Tokens(input_ids, mask, token_type_ids, host_mask)
+            unnamed = task is None and labels is None
+            logits = (
+                self.logits_without_task(tokens) if unnamed else self.logits(self.task_named(task), tokens, **asking)
+            )
+        loss = None if labels is None else self.loss(self.task_named(task), logits, labels)
+        if loss is not None and self.training:
+            self.mark_trained(self.task_named(task))
+        output = TaskOutput(loss=loss, logits=logits)
+        return output if return_dict else output.to_tuple()

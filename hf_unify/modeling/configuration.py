@@ -1,0 +1,60 @@
+"""What config.json holds."""
+
+from dataclasses import field
+from typing import Any
+
+from transformers import AutoConfig, PreTrainedConfig
+from transformers.configuration_utils import SubConfigSpec
+
+from .errors import UsageError, require_choice
+
+FORMAT_VERSION = 1
+QUESTION_LAYOUTS = ("shared", "separate")
+
+
+class UnifyConfig(PreTrainedConfig):
+    sub_configs_defaults = {"encoder_config": SubConfigSpec(config_class=AutoConfig, model_type="bert")}
+
+    encoder_config: Any = None
+    # A list, because config.json sorts the keys of a mapping.
+    tasks: list[dict[str, Any]] = field(default_factory=list)
+    head_dropout: float = 0.1
+    head_layers: int = 0
+    # Heads that no training step has reached. They are never scored.
+    untrained_heads: list[str] = field(default_factory=list)
+    # The Hub id of the encoder that training started from; never a local path.
+    base_model: str | None = None
+    # What the model was evaluated in. Prediction keeps to fp32 if that was.
+    precision: str | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise UsageError(
+                f"This checkpoint has format version {self.format_version}, and this hf_unify reads up to "
+                f"{FORMAT_VERSION}. Upgrade hf_unify."
+            )
+        super().__post_init__(**kwargs)
+
+    def to_dict(self) -> dict[str, Any]:
+        saved: dict[str, Any] = super().to_dict()
+        saved["encoder_config"].pop("_name_or_path", None)
+        return saved
+
+
+class MultiHeadConfig(UnifyConfig):
+    model_type = "hf_unify_multi_head"
+
+
+class QAHeadConfig(UnifyConfig):
+    model_type = "hf_unify_qa_head"
+
+    question_layout: str = "shared"
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        require_choice("question_layout", self.question_layout, QUESTION_LAYOUTS)
+        super().__post_init__(**kwargs)
+
+
+class SpanConfig(UnifyConfig):
+    model_type = "hf_unify_span"

@@ -1,0 +1,70 @@
+"""Heads that score a whole text (Yiorkadjis and Wang, "Unifying Different NLP Tasks with A Question-answering Model")."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from transformers.activations import get_activation
+
+from .encoding import Reads
+
+
+class SentenceHead(nn.Module):
+    """Dropout, `layers` times Linear and an activation, and a linear output, on the [CLS] feature.
+
+    The other options are for the heads of stock sequence-classification checkpoints.
+    """
+
+    def __init__(
+        self,
+        hidden_size: int,
+        width: int,
+        dropout: float,
+        layers: int = 0,
+        activation: str = "relu",
+        norm_eps: float | None = None,
+        mean_pooled: bool = False,
+    ) -> None:
+        super().__init__()
+        self.reads: Reads = "summary" if mean_pooled else "first"
+        self.dropout = nn.Dropout(dropout)
+        self.layers = nn.ModuleList(nn.Linear(hidden_size, hidden_size) for _ in range(layers))
+        self.activation = get_activation(activation)
+        self.norm = nn.Identity() if norm_eps is None else nn.LayerNorm(hidden_size, norm_eps)
+        self.output = nn.Linear(hidden_size, width)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        """What the head `reads`, or a summary, to (rows, width)."""
+        if features.ndim == 3:
+            features = features[:, int(self.reads == "summary")]
+        hidden = self.dropout(features)
+        for layer in self.layers:
+            hidden = self.activation(layer(hidden))
+        return self.output(self.norm(hidden))
+
+
+class QuestionScorer(nn.Module):
+    """The one head of the shared layout. It scores any question against any text, each encoded on its own.
+
+    The cosine of their means carries what the encoder already knows to unseen questions. To that it adds the [CLS]
+    feature weighed by the question, as a head of the task's own would weigh it.
+    """
+
+    reads: Reads = "summary"
+    RANK = 128
+    COSINE_SCALE = 20.0
+    # Unrelated texts have about this cosine, which should read as "cannot tell".
+    COSINE_CENTRE = 0.15
+
+    def __init__(self, hidden_size: int, dropout: float, layers: int) -> None:
+        super().__init__()
+        self.text = SentenceHead(hidden_size, self.RANK, dropout, layers)
+        self.question = nn.Linear(hidden_size, self.RANK + 1)
+
+    def forward(self, texts: torch.Tensor, questions: torch.Tensor) -> torch.Tensor:
+        """Summaries (texts, 2, width) and (questions, 2, width) to (texts, questions)."""
+        meanings = F.normalize(questions[:, 1], dim=1)
+        cosines = F.normalize(texts[:, 1], dim=1) @ meanings.T
+        weights = self.question(meanings)
+        return self.COSINE_SCALE * (cosines - self.COSINE_CENTRE) + F.linear(
+            self.text(texts), weights[:, 1:], weights[:, 0]
+        )

@@ -1,0 +1,78 @@
+"""Fetching configs, encoders and tokenizers, with a plain message where that fails."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+from transformers.utils import logging
+
+from .errors import UsageError, listing
+
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+
+
+def hub_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: options[key] for key in _HUB_OPTIONS if options.get(key) is not None}
+
+
+def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:
+    try:
+        config: dict[str, Any] = PreTrainedConfig.get_config_dict(name, **hub)[0]
+    except OSError as error:
+        raise UsageError(f"Cannot load {name!r} as a model's folder or Hub id. {str(error).splitlines()[0]}") from error
+    if "model_type" not in config:
+        raise UsageError(f"{name} holds no model: it has no config.json with a model_type.")
+    return config
+
+
+def encoder_config_of(saved: dict[str, Any]) -> PreTrainedConfig:
+    """The encoder's part of what `read_config` gave, for our checkpoints and stock ones alike."""
+    return AutoConfig.for_model(**saved.get("encoder_config", saved))
+
+
+@contextmanager
+def _without_load_report() -> Iterator[None]:
+    """The report lists pretraining heads that nobody wants. The callers check what matters in it."""
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+
+
+def load_weights(auto_class: Any, name: str, hub: dict[str, Any]) -> tuple[PreTrainedModel, dict[str, Any]]:
+    """In fp32, however the checkpoint is stored: half-precision weights lose small updates."""
+    read_config(name, hub)
+    try:
+        with _without_load_report():
+            return auto_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **hub)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot load the weights of {name}. {str(error).splitlines()[0]}") from error
+
+
+def load_encoder(name: str, hub: dict[str, Any]) -> PreTrainedModel:
+    encoder, report = load_weights(AutoModel, name, hub)
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        raise UsageError(f"{name} lacks the encoder weights {listing(missing, 4)}.")
+    return encoder
+
+
+def load_tokenizer(name: str, hub: dict[str, Any]) -> PreTrainedTokenizerBase | None:
+    """None where the checkpoint has no tokenizer files."""
+    config = encoder_config_of(read_config(name, hub))
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False, **hub)
+    except (OSError, ValueError):
+        return None
+    # With no files, transformers makes up a tokenizer that holds only special tokens.
+    return tokenizer if len(tokenizer) > len(tokenizer.all_special_ids) else None

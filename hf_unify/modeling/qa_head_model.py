@@ -1,0 +1,116 @@
+"""One head for all tasks, each asked as questions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .base_model import UnifyModel, with_length
+from .configuration import QAHeadConfig
+from .encoding import Tokens, encode
+from .errors import UsageError
+from .heads import QuestionScorer, SentenceHead
+from .kinds import kind_of, sentence_kind_of
+from .packing import MASKED
+from .questions import Question, pad_questions, stack_rows, stack_tokens, tokenize_questions, with_question
+from .task import Task
+
+QUESTION_HEAD = "question"
+_QUESTIONS_A_PASS = 256
+
+
+class QAHeadModel(UnifyModel):
+    """Scores K questions for K labels with a single head.
+
+    With `question_layout="separate"`, the paper's, `forward` takes a `[CLS] question [SEP] text [SEP]` row for each
+    question, with a text's rows side by side. With `"shared"` it takes the texts alone, and adds the task's questions.
+    """
+
+    config_class = QAHeadConfig
+
+    @property
+    def shares_text(self) -> bool:
+        return bool(self.config.question_layout == "shared")
+
+    def complete(self, task: Task) -> Task:
+        return with_question(super().complete(task))
+
+    def head_key(self, task: Task) -> str:
+        return super().head_key(task) if kind_of(task).reads_spans else QUESTION_HEAD
+
+    def build_heads(self) -> None:
+        size, dropout, layers = self.encoder.config.hidden_size, self.config.head_dropout, self.config.head_layers
+        head: nn.Module = (
+            QuestionScorer(size, dropout, layers) if self.shares_text else SentenceHead(size, 1, dropout, layers)
+        )
+        self.heads[QUESTION_HEAD] = head
+        self._questions: dict[tuple[str, int], tuple[Task, list[Question]]] = {}
+        super().build_heads()
+
+    def questions(self, task: Task, phrasing: int = 0) -> list[Question]:
+        known = self._questions.get((task.name, phrasing))
+        if known is None or known[0] is not task:
+            known = self._questions[task.name, phrasing] = task, tokenize_questions(self.featurizer, task, phrasing)
+        return known[1]
+
+    def prefixes(self, task: Task, phrasing: int = 0) -> list[list[int]] | list[None]:
+        if self.shares_text or kind_of(task).reads_spans:
+            return [None]
+        return [question.ids for question in self.questions(task, phrasing)]
+
+    def _padded(self, questions: list[Question]) -> tuple[Tokens, torch.Tensor]:
+        # The task's own length is for its texts.
+        longest = with_length(Task("question", "binary", max_seq_length=512), self.encoder.config).max_seq_length
+        tokens, focus = pad_questions(self.featurizer, questions, longest or 0)
+        return tokens.to(self.device), focus.to(self.device)
+
+    def encode_questions(self, task: Task, phrasing: int = 0) -> torch.Tensor:
+        """Summaries (labels, 2, width) for the shared layout. They depend on no text, so a caller may keep them."""
+        questions, summaries = self.questions(task, phrasing), []
+        for begin in range(0, len(questions), _QUESTIONS_A_PASS):
+            tokens, focus = self._padded(questions[begin : begin + _QUESTIONS_A_PASS])
+            summaries.append(encode(self.encoder, tokens, "summary", focus))
+        return torch.cat(summaries)
+
+    def loss(self, task: Task, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        # Side by side, a text's questions can compete in a softmax, which learns many labels far better.
+        by_question = not self.shares_text or task.positive_weight is not None
+        return kind_of(task).loss(logits.float(), labels, by_question)
+
+    def score(
+        self, task: Task, features: torch.Tensor, mask: torch.Tensor | None = None, **asking: Any
+    ) -> torch.Tensor:
+        if kind_of(task).reads_spans:
+            return super().score(task, features, mask)
+        if self.shares_text:
+            questions = asking.get("question_features")
+            questions = self.encode_questions(task) if questions is None else questions
+            with torch.autocast(features.device.type, enabled=False):
+                return self.heads[QUESTION_HEAD](features.to(self.dtype), questions.to(self.dtype))
+        width = sentence_kind_of(task).width
+        if features.shape[0] % width:
+            raise UsageError(f"Task {task.name!r} asks {width} questions of each text, but got {len(features)} rows.")
+        return super().score(task, features).view(-1, width)
+
+    def logits(self, task: Task, tokens: Tokens, **asking: Any) -> torch.Tensor:
+        """`phrasing` picks the wording. `asked` lists the labels to ask about; the others get a logit of no weight."""
+        if not self.shares_text or kind_of(task).reads_spans:
+            return super().logits(task, tokens)
+        questions = self.questions(task, asking.get("phrasing", 0))
+        asked: Sequence[int] | None = asking.get("asked")
+        question_tokens, focus = self._padded(questions if asked is None else [questions[label] for label in asked])
+        both = stack_tokens(tokens, question_tokens, self.featurizer.pad_id)
+        summaries = encode(self.encoder, both, "summary", stack_rows(tokens.attention_mask, focus))
+        count = tokens.input_ids.shape[0]
+        logits = self.score(task, summaries[:count], question_features=summaries[count:])
+        if asked is None:
+            return logits
+        return logits.new_full((count, len(questions)), MASKED).index_copy(
+            1, torch.tensor(asked).to(self.device), logits
+        )
+
+    def logits_without_task(self, tokens: Tokens) -> Any:
+        if self.shares_text:
+            return super().logits_without_task(tokens)
+        return self.heads[QUESTION_HEAD](encode(self.encoder, tokens, "first"))

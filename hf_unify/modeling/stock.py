@@ -1,0 +1,84 @@
+"""Taking over the trained head of a stock `*ForSequenceClassification` or `*ForQuestionAnswering` checkpoint."""
+
+from typing import Any, NamedTuple
+
+import torch
+from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification, PreTrainedModel
+
+from .errors import UsageError, listing
+from .loading import encoder_config_of, load_weights, read_config
+from .task import Task
+
+
+class StockHead(NamedTuple):
+    """The modules between [CLS] and the logits. `activation` names a function, or the config field that does."""
+
+    dense: str
+    activation: str
+    output: str = "classifier"
+    norm: str | None = None
+
+
+_ROBERTA_HEAD = StockHead("classifier.dense", "tanh", "classifier.out_proj")
+STOCK_HEADS = {
+    "albert": StockHead("albert.pooler", "tanh"),
+    "bert": StockHead("bert.pooler.dense", "tanh"),
+    "camembert": _ROBERTA_HEAD,
+    "deberta": StockHead("pooler.dense", "pooler_hidden_act"),
+    "deberta-v2": StockHead("pooler.dense", "pooler_hidden_act"),
+    "distilbert": StockHead("pre_classifier", "relu"),
+    "electra": StockHead("classifier.dense", "gelu", "classifier.out_proj"),
+    "modernbert": StockHead("head.dense", "classifier_activation", norm="head.norm"),
+    "mpnet": _ROBERTA_HEAD,
+    "roberta": _ROBERTA_HEAD,
+    "xlm-roberta": _ROBERTA_HEAD,
+}
+
+
+def stock_task(saved: dict[str, Any]) -> Task | None:
+    """The task that a stock config.json describes, if it has a head that can be taken over."""
+    architecture = (saved.get("architectures") or [""])[0]
+    if architecture.endswith("ForQuestionAnswering"):
+        return Task("span", kind="span")
+    if not architecture.endswith("ForSequenceClassification") or saved["model_type"] not in STOCK_HEADS:
+        return None
+    config, head = encoder_config_of(saved), STOCK_HEADS[saved["model_type"]]
+    options: dict[str, Any] = {"layers": 1, "activation": getattr(config, head.activation, head.activation)}
+    if head.norm:
+        options |= {"norm_eps": config.norm_eps, "mean_pooled": config.classifier_pooling == "mean"}
+    shared: dict[str, Any] = {"head_options": options, "max_seq_length": 512}
+    if config.num_labels == 1:
+        return Task("score", kind="regression", range=[0, 1], bounded=False, loss="mse", **shared)
+    kind = "multi_label" if config.problem_type == "multi_label_classification" else "classification"
+    return Task("label", kind=kind, labels=[config.id2label[index] for index in range(config.num_labels)], **shared)
+
+
+def _weights(module: torch.nn.Module, prefix: str) -> dict[str, torch.Tensor]:
+    weight = module.get_parameter("weight")
+    bias = getattr(module, "bias", None)
+    return {f"{prefix}.weight": weight, f"{prefix}.bias": weight.new_zeros(len(weight)) if bias is None else bias}
+
+
+def load_stock(name: str, hub: dict[str, Any]) -> tuple[PreTrainedModel, Task, dict[str, torch.Tensor], dict[str, Any]]:
+    """The encoder, the task, its head's weights under our names, and transformers' loading report."""
+    task = stock_task(read_config(name, hub))
+    if task is None:
+        raise UsageError(
+            f"{name} has no trained head that hf_unify can run, so its answers would be noise. Train it first: "
+            "pass it as model_name_or_path, or to from_encoder."
+        )
+    is_span = task.kind == "span"
+    stock, report = load_weights(
+        AutoModelForQuestionAnswering if is_span else AutoModelForSequenceClassification, name, hub
+    )
+    if report["missing_keys"]:
+        raise UsageError(f"{name} lacks the weights {listing(sorted(report['missing_keys']), 4)}. Train it first.")
+    if is_span:
+        if not isinstance(getattr(stock, "qa_outputs", None), torch.nn.Linear):
+            raise UsageError(f"The head of {name} is not one linear layer, so hf_unify cannot take it over.")
+        return stock.base_model, task, _weights(stock.qa_outputs, "output"), report
+    head = STOCK_HEADS[stock.config.model_type]
+    weights: dict[str, torch.Tensor] = {}
+    for path, prefix in ((head.dense, "layers.0"), (head.norm, "norm"), (head.output, "output")):
+        weights |= _weights(stock.get_submodule(path), prefix) if path else {}
+    return stock.base_model, task, weights, report

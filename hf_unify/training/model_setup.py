@@ -1,0 +1,95 @@
+"""Building the model that a run trains or evaluates."""
+
+import logging
+import os
+from dataclasses import replace
+
+from transformers import set_seed
+
+from ..modeling.base_model import UnifyModel
+from ..modeling.errors import UsageError
+from ..modeling.kinds import kind_of
+from ..modeling.loading import load_encoder
+from ..modeling.models import load_model
+from ..modeling.qa_head_model import QAHeadModel
+from ..modeling.task import Task
+from .preparation import Preparation
+from .training_args import UnifyTrainingArguments
+from .warm_start import carry_head
+
+logger = logging.getLogger(__name__)
+
+
+def _is_asked(task: Task, prepared: Preparation) -> bool:
+    return prepared.model_class is QAHeadModel and not kind_of(task).reads_spans
+
+
+def require_heads(args: UnifyTrainingArguments, prepared: Preparation) -> None:
+    """Refuses a task whose head nothing would have trained."""
+    trained = [prepared.data[name].task for name in prepared.shares]
+    asked_before = (
+        prepared.start.saved.get("model_type") == QAHeadModel.config_class.model_type and not args.fresh_heads
+    )
+    can_ask = asked_before or any(_is_asked(task, prepared) for task in trained)
+    for name, data in prepared.data.items():
+        has_head = name in prepared.shares or name in prepared.origins or data.task.scored_as
+        if not has_head and not (can_ask and _is_asked(data.task, prepared)):
+            raise UsageError(
+                f"Task {name!r} is not trained in this run, and {args.model_name_or_path} has no trained head for it, "
+                "so its scores would be noise. Train it on a train_file, or ask it of a trained qa_head model."
+            )
+
+
+def build_model(args: UnifyTrainingArguments, prepared: Preparation, given: UnifyModel | None = None) -> UnifyModel:
+    """The run's tasks and the checkpoint's other ones, with every trained head that still fits."""
+    require_heads(args, prepared)
+    set_seed(args.seed)
+    start, name = prepared.start, args.model_name_or_path
+    tasks = {task: data.task for task, data in prepared.data.items() if not data.task.scored_as}
+    old = given or (load_model(name, **args.hub_options).float() if start.is_ours or prepared.origins else None)
+    if (
+        old is not None
+        and type(old) is prepared.model_class
+        and _same_heads(old, tasks, prepared)
+        and not args.fresh_heads
+    ):
+        for task in tasks.values():
+            old.set_task(task)
+        old.tokenizer = prepared.tokenizer
+        return old
+
+    keeps_tasks = start.is_ours and not args.fresh_heads
+    switches = (prepared.model_class is QAHeadModel) != isinstance(old, QAHeadModel)
+    kept = {
+        key: task for key, task in start.tasks.items() if keeps_tasks and (not switches or kind_of(task).reads_spans)
+    }
+    model = prepared.model_class.from_encoder(
+        load_encoder(name, args.hub_options) if old is None else old.encoder,
+        (kept | tasks).values(),
+        prepared.tokenizer,
+        base_model=(None if os.path.exists(name) else name) if old is None else old.config.base_model,
+        **prepared.options,
+    )
+    for heir, origin in ({key: key for key in kept if key not in tasks} | prepared.origins).items():
+        if old is not None and carry_head(old, old.tasks[origin], model, model.tasks[heir]):
+            model.mark_trained(model.tasks[heir])
+            logger.info("%s: starts from the checkpoint's trained head", heir)
+    if keeps_tasks and isinstance(old, QAHeadModel) and isinstance(model, QAHeadModel):
+        asked = Task("asked", "binary")
+        if carry_head(old, asked, model, asked):
+            model.mark_trained(asked)
+    return model
+
+
+def _same_heads(old: UnifyModel, tasks: dict[str, Task], prepared: Preparation) -> bool:
+    """Whether the model can be trained as it is, so that a caller who passed it in still holds the trained one."""
+
+    def shape(task: Task) -> Task:
+        bare = Task(task.name, task.kind, span_head=task.span_head, head_options=task.head_options)
+        return replace(bare, labels=task.labels if kind_of(task).asks_each_label else None)
+
+    same_options = all(getattr(old.config, key) == value for key, value in prepared.options.items())
+    return same_options and all(
+        _is_asked(task, prepared) or (name in old.tasks and shape(old.tasks[name]) == shape(task))
+        for name, task in tasks.items()
+    )

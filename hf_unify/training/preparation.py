@@ -1,0 +1,154 @@
+"""From tasks and sources to tokenized data. Every mistake that can be found without the encoder is found here."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow.compute as pc
+from datasets import Dataset
+from transformers import PreTrainedTokenizerBase
+
+from ..data.features import column, token_stats, tokenize
+from ..data.prepare import TaskData
+from ..data.report import data_report
+from ..data.source import Source
+from ..modeling.base_model import UnifyModel, with_length
+from ..modeling.errors import UsageError, listing, require_choice
+from ..modeling.featurizer import Featurizer
+from ..modeling.kinds import kind_of
+from ..modeling.loading import encoder_config_of, load_tokenizer, read_config
+from ..modeling.models import MultiHeadModel, SpanModel
+from ..modeling.qa_head_model import QAHeadModel
+from ..modeling.questions import tokenize_questions, with_question
+from ..modeling.span_heads import check_span_head
+from ..modeling.task import Task
+from .sampler import task_shares
+from .training_args import UnifyTrainingArguments
+from .warm_start import Start, prepare_from
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Preparation:
+    start: Start
+    model_class: type[UnifyModel]
+    # Fields of the model's config.
+    options: dict[str, Any]
+    tokenizer: PreTrainedTokenizerBase
+    data: dict[str, TaskData]
+    sources: dict[str, Source]
+    # By task and split.
+    features: dict[str, dict[str, Dataset]]
+    # For each task that continues one of the checkpoint's, the name of that one.
+    origins: dict[str, str]
+    shares: dict[str, float]
+    report: dict[str, Any]
+
+    def split(self, name: str) -> dict[str, Dataset]:
+        return {task: splits[name] for task, splits in self.features.items() if name in splits}
+
+
+def prepare(
+    args: UnifyTrainingArguments,
+    pairs: list[tuple[Task, Source]],
+    model: UnifyModel | None = None,
+    tokenizer: PreTrainedTokenizerBase | None = None,
+    trains: bool = True,
+    adjust: Callable[[Task], Task] = lambda task: task,
+) -> Preparation:
+    """`model` takes the place of the checkpoint that `args` names. `adjust` has the last word on each new task."""
+    names = [task.name for task, _ in pairs]
+    if not names or len(set(names)) < len(names) or "overall" in names:
+        raise UsageError(f"Give one task or more, each with a name of its own other than 'overall', not {names}.")
+    saved = read_config(args.model_name_or_path, args.hub_options) if model is None else model.config.to_dict()
+    start = Start(saved)
+    with args.main_process_first(desc="reading the data"):
+        found, origins = prepare_from(
+            Start({"tasks": []}) if args.fresh_heads else start, pairs, _data_seed(args), trains
+        )
+        data = {entry.task.name: entry for entry in found}
+        if not trains:
+            for entry in found:
+                entry.splits.pop("train", None)
+                entry.counts.pop("train", None)
+        model_class, options = _architecture(args, start, found)
+        for entry in found:
+            given = entry.task if entry.task.name in origins else adjust(entry.task)
+            entry.task = _completed(given, entry, saved, asks=model_class is QAHeadModel)
+
+        tokenizer = tokenizer or (model.tokenizer if model is not None else None) or _tokenizer(args)
+        featurizer, sources = Featurizer(tokenizer), {task.name: source for task, source in pairs}
+        features = {
+            name: {split: tokenize(rows, entry.task, featurizer, sources[name]) for split, rows in entry.splits.items()}
+            for name, entry in data.items()
+        }
+    stats = {}
+    for name, entry in data.items():
+        added = _question_length(featurizer, entry, options.get("question_layout") == "separate")
+        stats[name] = {split: token_stats(rows, entry.task, added) for split, rows in features[name].items()}
+    sizes = {name: len(splits["train"]) for name, splits in features.items() if "train" in splits}
+    shares = task_shares(sizes, args.mixing, args.mixing_temperature)
+    report = data_report(found, stats, shares)
+    return Preparation(start, model_class, options, tokenizer, data, sources, features, origins, shares, report)
+
+
+def _data_seed(args: UnifyTrainingArguments) -> int:
+    return int(args.seed if args.data_seed is None else args.data_seed)
+
+
+def _tokenizer(args: UnifyTrainingArguments) -> PreTrainedTokenizerBase:
+    name = args.tokenizer_name or args.model_name_or_path
+    tokenizer = load_tokenizer(name, args.hub_options)
+    if tokenizer is None:
+        raise UsageError(f"{name} has no tokenizer. Save one beside the model, or set tokenizer_name.")
+    return tokenizer
+
+
+def _architecture(
+    args: UnifyTrainingArguments, start: Start, data: list[TaskData]
+) -> tuple[type[UnifyModel], dict[str, Any]]:
+    """What the user set, or else what the checkpoint has."""
+    saved = start.saved if start.is_ours else {}
+    asked_before = saved.get("model_type") == QAHeadModel.config_class.model_type
+    asks = args.architecture == "qa_head" or (args.architecture is None and asked_before)
+    if args.question_layout and not asks:
+        raise UsageError("question_layout is for the question head. Set architecture: qa_head, or remove it.")
+    names = ["head_dropout", "head_layers", *(["question_layout"] if asks else [])]
+    options = {name: saved[name] for name in names if name in saved}
+    options |= {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    if asks:
+        return QAHeadModel, options
+    tasks = (start.tasks if start.is_ours else {}) | {
+        entry.task.name: entry.task for entry in data if not entry.task.scored_as
+    }
+    only_spans = [kind_of(task).reads_spans for task in tasks.values()] == [True]
+    return SpanModel if only_spans and args.architecture is None else MultiHeadModel, options
+
+
+def _completed(task: Task, data: TaskData, saved: dict[str, Any], asks: bool) -> Task:
+    kind = kind_of(task)
+    require_choice(f"metric for task {task.name!r}:", kind.main_metric, kind.metric_names)
+    fitting = with_length(task, encoder_config_of(saved))
+    if task.max_seq_length not in (None, fitting.max_seq_length):
+        data.notes.append(f"max_seq_length is {fitting.max_seq_length}, the most that this encoder takes")
+    if kind.reads_spans:
+        check_span_head(task)
+        if "train" in data.splits and task.abstains is None:
+            shortest = pc.min(pc.list_value_length(column(data.splits["train"], "target"))).as_py()
+            return replace(fitting, abstains=shortest == 0)
+    elif asks and not task.phrasings:
+        fitting = with_question(fitting)
+        data.notes.append(f"asks {listing(fitting.phrasings)}; set question to word it better")
+    return fitting
+
+
+def _question_length(featurizer: Featurizer, data: TaskData, before_text: bool) -> int:
+    """What the longest question adds to each sequence. One that leaves no room for the text is refused."""
+    task, longest = data.task, None
+    if before_text and not kind_of(task).reads_spans:
+        questions = (one for at in range(len(task.phrasings)) for one in tokenize_questions(featurizer, task, at))
+        longest = max((question.ids for question in questions), key=len)
+    featurizer.join(longest, [], [] if len(task.text_columns or []) == 2 else None, task.max_seq_length or 0)
+    return 0 if longest is None else len(longest) + len(featurizer.separator)

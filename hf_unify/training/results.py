@@ -1,0 +1,40 @@
+"""The metric keys of a run."""
+
+from statistics import fmean
+
+from ..metrics.outcomes import Outcome
+from ..modeling.errors import require_choice
+from ..modeling.kinds import kind_of
+from ..modeling.task import Task
+
+_SPAN_KEYS = ("best_f1", "best_exact", "crossfit_f1", "HasAns_f1", "HasAns_exact", "NoAns_f1", "NoAns_exact")
+
+
+def named_metrics(
+    prefix: str, outcomes: dict[str, Outcome], metrics: dict[str, dict[str, float]], counted: list[str]
+) -> dict[str, float]:
+    """`<prefix>_<task>_<metric>`, and the means over the `counted` tasks. A lone task's keys also stand without its name."""
+    named = {f"{prefix}_{task}_{key}": value for task, values in metrics.items() for key, value in values.items()}
+    counted = [task for task in counted if task in metrics] or list(metrics)
+    if not counted:
+        return named
+    hosts = [task for task in metrics if outcomes[task].task.name == task]
+    if len(hosts) == 1:
+        named |= {f"{prefix}_{key}": value for key, value in metrics[hosts[0]].items()}
+    marks = [metrics[task][kind_of(outcomes[task].task).main_metric] / outcomes[task].full_marks for task in counted]
+    return named | {
+        f"{prefix}_loss": fmean(metrics[task]["loss"] for task in counted),
+        f"{prefix}_overall": fmean(marks),
+    }
+
+
+def check_best_metric(name: str, tasks: list[Task]) -> None:
+    """Refuses a `metric_for_best_model` that no evaluation of these tasks would give."""
+    known = ["overall", "loss"]
+    for task in tasks:
+        kind = kind_of(task)
+        extras = _SPAN_KEYS if kind.reads_spans else ("calibration_error",) if task.labels else ()
+        keys = (*kind.metric_names, *extras, "loss")
+        known += [f"{task.name}_{key}" for key in keys]
+        known += keys if not task.scored_as and sum(not other.scored_as for other in tasks) == 1 else ()
+    require_choice("metric_for_best_model", name.removeprefix("eval_"), known)

@@ -1,0 +1,119 @@
+"""One whole run: read, train, evaluate, predict, and write the files."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import time
+
+from ..data.report_text import format_report
+from ..data.source import Source
+from ..data.writers import prediction_writer
+from ..modeling.errors import UsageError
+from ..modeling.task import Task
+from .output_dir import require_free
+from .preparation import Preparation, prepare
+from .stock_outputs import glue_keys, write_glue_predictions, write_json, write_span_files
+from .trainer import UnifyTrainer
+from .training_args import UnifyTrainingArguments
+
+logger = logging.getLogger(__name__)
+
+STAGES = {"train": "train", "eval": "validation", "predict": "test"}
+
+
+@dataclass
+class Run:
+    args: UnifyTrainingArguments
+    tasks: list[tuple[Task, Source]]
+    # A stage that is True must have data, one that is False is left out, and any other runs where it has data.
+    stages: dict[str, bool]
+    is_stock: bool = False
+
+    def prepare(self) -> Preparation:
+        trains = self.stages.get("train", True)
+        prepared = prepare(
+            self.args, self.tasks, trains=trains, adjust=_as_stock if self.is_stock else lambda task: task
+        )
+        for stage, split in STAGES.items():
+            if self.stages.get(stage) and not prepared.split(split):
+                raise UsageError(f"--do_{stage} needs {split} data. Give a {split}_file.")
+        return prepared
+
+
+def _as_stock(task: Task) -> Task:
+    """run_glue.py gives two classes a logit each, and regresses the raw score with a squared error."""
+    if task.kind == "binary":
+        return replace(task, kind="classification")
+    return replace(task, range=[0, 1], bounded=False, loss="mse") if task.kind == "regression" else task
+
+
+def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
+    """The tasks that were evaluated and their metrics; nothing on the ranks that do not report."""
+    args, folder = run.args, Path(run.args.output_dir)
+    resume = {"true": True, "false": None}.get(str(args.resume_from_checkpoint).lower(), args.resume_from_checkpoint)
+    has_training = any(source.train_file is not None or source.dataset_name for _, source in run.tasks)
+    if run.stages.get("train", has_training) and not resume and not args.overwrite_output_dir:
+        require_free(args.output_dir)
+    logger.info("Running with %s.", "the stock script's defaults" if run.is_stock else "hf_unify's defaults")
+    prepared = run.prepare()
+    logger.info(format_report(prepared.report, short=True))
+    trainer = UnifyTrainer(args=args, tasks=prepared)
+    if args.should_save:
+        write_json(folder / "data_report.json", prepared.report)
+    if prepared.shares:
+        _train(trainer, resume)
+
+    metrics: dict[str, float] = {}
+    if run.stages.get("eval", True) and trainer.eval_dataset:
+        started = time()
+        outcomes = trainer.final_outcomes or trainer.outcomes("validation")
+        metrics = trainer.final_metrics or trainer.score(outcomes, "eval", started)
+        metrics |= glue_keys(metrics, list(outcomes))
+        trainer.save_metrics("eval", metrics)
+        for outcome in outcomes.values() if args.should_save and run.is_stock else ():
+            write_span_files(folder, "eval", outcome)
+    if run.stages.get("predict", True) and prepared.split("test"):
+        _predict(trainer, run.is_stock)
+    if args.push_to_hub and prepared.shares:
+        trainer.push_to_hub()
+    if not args.should_save:
+        return {}, {}
+    return {name: trainer.scored_task(name) for name in prepared.data}, metrics
+
+
+def _train(trainer: UnifyTrainer, resume: str | bool | None) -> None:
+    args = trainer.args
+    logger.info(
+        "Training %s on %s in %s: %s, batches of %d, learning rate %g (heads %g).",
+        type(trainer.unify_model).__name__,
+        args.model_name_or_path,
+        args.precision,
+        f"{args.max_steps} steps" if args.max_steps > 0 else f"{args.num_train_epochs:g} epochs",
+        *(args.per_device_train_batch_size, args.learning_rate, args.head_learning_rate),
+    )
+    metrics = trainer.train(resume).metrics | {"train_samples": len(trainer.train_dataset or ())}
+    trainer.save_model(_internal_call=True)
+    trainer.save_metrics("train", metrics)
+    trainer.save_state()
+
+
+def _predict(trainer: UnifyTrainer, is_stock: bool) -> None:
+    started, folder = time(), Path(trainer.args.output_dir)
+    outcomes = trainer.outcomes("test")
+    if not trainer.args.should_save:
+        return
+    for name, outcome in outcomes.items():
+        with prediction_writer(folder / f"predict_{name}.jsonl") as writer:
+            writer.write(None, outcome.ids, {name: outcome.records()})
+        if is_stock:
+            write_span_files(folder, "predict", outcome)
+            write_glue_predictions(folder, name, outcome)
+    if any(outcome.labelled for outcome in outcomes.values()):
+        # Tuned figures are left out, since they would choose a threshold on the test file.
+        scores = trainer.score(outcomes, "predict", started)
+        kept = {
+            key: value
+            for key, value in scores.items()
+            if not any(part in key for part in ("_best_", "_tuned_", "_crossfit_"))
+        }
+        trainer.save_metrics("predict", kept)

@@ -1,0 +1,169 @@
+"""`TrainingArguments` with our few extra fields, and defaults chosen for a newcomer."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+
+from ..fast.process import launcher_arguments
+from ..modeling.configuration import QUESTION_LAYOUTS
+from ..modeling.errors import UsageError, require_choice
+from ..modeling.precision import native_precision
+
+ARCHITECTURES = ("multi_head", "qa_head")
+MIXINGS = ("proportional", "equal")
+_POSITIVE = (
+    *("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs", "mixing_temperature"),
+    *("per_device_eval_batch_size", "max_questions", "num_threads", "early_stopping_patience", "n_best_size"),
+)
+# Trainer's options that our loss or our batches would silently ignore.
+_UNSUPPORTED = {"label_smoothing_factor": 0.0, "train_sampling_strategy": "random", "auto_find_batch_size": False}
+
+
+@dataclass
+class UnifyTrainingArguments(TrainingArguments):
+    """docs/config.md describes each field. None stands for a value that follows from the rest, or from the data."""
+
+    model_name_or_path: str = "sentence-transformers/all-MiniLM-L6-v2"
+    tokenizer_name: str | None = None
+    model_revision: str | None = None
+    cache_dir: str | None = None
+    token: str | None = None
+
+    architecture: str | None = None
+    question_layout: str | None = None
+    head_dropout: float | None = None
+    head_layers: int | None = None
+    fresh_heads: bool = False
+    freeze_encoder: bool = False
+    cache_features: bool = True
+
+    mixing: str = "proportional"
+    mixing_temperature: float = 1.0
+    max_questions: int = 64
+    head_learning_rate: float | None = None
+    early_stopping_patience: int | None = None
+    calibrate: bool = True
+    n_best_size: int = 1
+    num_threads: int | None = None
+    overwrite_output_dir: bool = False
+
+    learning_rate: float | None = None
+    num_train_epochs: float | None = None
+    per_device_train_batch_size: int = 32
+    per_device_eval_batch_size: int | None = None
+    warmup_steps: float = 0.06
+    weight_decay: float = 0.01
+    logging_steps: float = 50
+    eval_strategy: str | None = None
+    save_strategy: str | None = None
+    save_total_limit: int | None = 2
+    load_best_model_at_end: bool | None = None
+    restore_callback_states_from_checkpoint: bool = True
+    bf16: bool | None = None
+    fp16: bool | None = None
+    # Each step leaves the other tasks' heads idle.
+    ddp_find_unused_parameters: bool | None = True
+    # A loss that is not finite stops the run instead.
+    logging_nan_inf_filter: bool = False
+
+    def __post_init__(self) -> None:
+        self._check()
+        self._choose_schedule()
+        self._choose_hardware()
+        try:
+            super().__post_init__()
+        except ValueError as error:
+            raise UsageError(str(error)) from error
+        # DataParallel would cut a batch between a text's questions. Several GPUs take a process each.
+        self._n_gpu: int = min(self._n_gpu, 1)
+        launched = int(os.environ.get("WORLD_SIZE", 1))
+        if launched != self.world_size:
+            raise UsageError(
+                f"{launched} processes were started, but each believes that it is alone, and would overwrite the "
+                "others' work. For CPU ranks, set use_cpu: true and launch with configs/accelerate/cpu_ranks.yaml."
+            )
+
+    def _check(self) -> None:
+        for name, options in (
+            ("architecture", ARCHITECTURES),
+            ("question_layout", QUESTION_LAYOUTS),
+            ("mixing", MIXINGS),
+        ):
+            if getattr(self, name) is not None:
+                require_choice(name, getattr(self, name), options)
+        for name in _POSITIVE:
+            if getattr(self, name) is not None and not getattr(self, name) > 0:
+                raise UsageError(f"{name} must be above 0, but is {getattr(self, name)}.")
+        for name in ("learning_rate", "head_learning_rate", "head_layers", "head_dropout"):
+            if (getattr(self, name) or 0) < 0:
+                raise UsageError(f"{name} cannot be negative, but is {getattr(self, name)}.")
+        if (self.head_dropout or 0) >= 1:
+            raise UsageError(f"head_dropout must be below 1, but is {self.head_dropout}.")
+        for name, default in _UNSUPPORTED.items():
+            if getattr(self, name) != default:
+                raise UsageError(f"hf_unify builds its own batches and losses, so it cannot follow {name}. Remove it.")
+
+    def _choose_schedule(self) -> None:
+        """By default a run evaluates and saves after each epoch, and keeps the best."""
+        by_steps = self.eval_steps is not None or self.save_strategy == "steps" or self.save_steps != 500
+        if self.eval_strategy is None:
+            self.eval_strategy = "steps" if by_steps and self.save_strategy != "epoch" else "epoch"
+            if self.eval_strategy == "steps" and self.eval_steps is None:
+                self.eval_steps: float | None = self.save_steps
+        if self.eval_strategy == "steps" and self.save_strategy is None and self.save_steps == 500:
+            self.save_steps: float = self.eval_steps or self.logging_steps
+        if self.save_strategy is None:
+            self.save_strategy = "steps" if by_steps or self.eval_strategy == "steps" else "epoch"
+        if self.load_best_model_at_end is None:
+            in_step = self.eval_strategy != "steps" or self.save_steps == (self.eval_steps or self.logging_steps)
+            matched = self.save_strategy == "best" or (self.save_strategy == self.eval_strategy and in_step)
+            self.load_best_model_at_end = self.eval_strategy != "no" and matched
+        if self.metric_for_best_model is None and self.eval_strategy != "no":
+            self.metric_for_best_model: str | None = "overall"
+        if self.greater_is_better is None and (self.metric_for_best_model or "").endswith("calibration_error"):
+            self.greater_is_better: bool | None = False
+
+    def _choose_hardware(self) -> None:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        self.use_cpu: bool = (
+            self.use_cpu or accelerator is None or os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+        )
+        # The launcher sets this to "no" unasked, so there only its own command line shows a choice.
+        launched_with = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+        asked_launcher = any(part.replace("-", "_").startswith("__mixed_precision") for part in launcher_arguments())
+        if self.bf16 is None and not self.fp16 and launched_with == "no" and not asked_launcher:
+            native = native_precision(torch.device("cpu") if self.use_cpu or accelerator is None else accelerator)
+            self.bf16, self.fp16 = native == "bf16", native == "fp16" and self.fp16 is None
+        self.bf16, self.fp16 = bool(self.bf16), bool(self.fp16)
+
+    @property
+    def precision(self) -> str:
+        halves_on_cpu = self.mixed_precision == "fp16" and self.device.type == "cpu"
+        return self.mixed_precision if self.mixed_precision in ("bf16", "fp16") and not halves_on_cpu else "fp32"
+
+    @property
+    def eval_batch_size(self) -> int:
+        return self.per_device_eval_batch_size or self.per_device_train_batch_size
+
+    @property
+    def hub_options(self) -> dict[str, Any]:
+        options = {"revision": self.model_revision, "cache_dir": self.cache_dir, "token": self.token}
+        return {key: value for key, value in options.items() if value is not None}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Trackers receive this, and Trainer hides only the fields whose names end in `_token`."""
+        return dict(super().to_dict()) | {"token": "<TOKEN>"}
+
+    def choose_rates_and_epochs(self, hidden_size: int, updates_an_epoch: int) -> None:
+        """Narrow encoders take larger steps, new heads larger ones still, and small data sets more epochs."""
+        if self.learning_rate is None:
+            by_width = 1e-4 if hidden_size <= 512 else 3e-5 if hidden_size <= 768 else 1e-5
+            self.learning_rate = 1e-3 if self.freeze_encoder else by_width
+        if self.head_learning_rate is None:
+            faster = max(self.learning_rate, min(20 * self.learning_rate, 2e-3))
+            self.head_learning_rate = self.learning_rate if self.freeze_encoder else faster
+        if self.num_train_epochs is None:
+            self.num_train_epochs = min(20, max(3, -(-300 // max(1, updates_an_epoch))))
