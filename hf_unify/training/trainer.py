@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from accelerate.utils import gather_object
 from torch.utils.data import DataLoader
-from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase, Trainer
+from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, speed_metrics
 
 from ..data.features import model_outputs, tokenize
@@ -30,6 +30,8 @@ from ..modeling.kind import Record
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from .batches import TaskBatches, only_item
+from .checkpoints import CheckpointTrainer
+from .hub import HubTrainer
 from .losses import LossLog, diverged
 from .model_setup import build_model
 from .negatives import NegativeSampler
@@ -55,7 +57,7 @@ def _by_task(data: TaskDatasets, names: list[str]) -> dict[str, Any]:
     return dict(data)
 
 
-class UnifyTrainer(Trainer):
+class UnifyTrainer(HubTrainer, CheckpointTrainer):
     """Trains on batches of one task each, and scores each task with its own metrics.
 
     `model` is one of our models, or an encoder's name; by default `args.model_name_or_path`. `tasks` are `Task`s, whose
@@ -277,11 +279,6 @@ class UnifyTrainer(Trainer):
             self._calibrate_and_score()
         return output
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        super()._load_from_checkpoint(resume_from_checkpoint, model)
-        config = self.unify_model.config
-        config.untrained_heads = type(config).from_pretrained(resume_from_checkpoint).untrained_heads
-
     def _calibrate_and_score(self) -> None:
         started, state = time(), self.state
         keeps_best = self.args.load_best_model_at_end and state.best_model_checkpoint is not None
@@ -361,8 +358,3 @@ class UnifyTrainer(Trainer):
     def predict(self, test_dataset: TaskDatasets = "test", **_: Any) -> dict[str, list[Record]]:
         """Each task's records, for its test data or for the rows given."""
         return {name: outcome.records() for name, outcome in self.outcomes(test_dataset).items()}
-
-    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        """Without Trainer's pickled arguments, which hold tokens and local paths."""
-        if self.args.should_save:
-            self.unify_model.save_pretrained(output_dir or self.args.output_dir, state_dict=state_dict)

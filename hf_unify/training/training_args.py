@@ -15,7 +15,13 @@ from ..modeling.precision import native_precision
 ARCHITECTURES = ("multi_head", "qa_head")
 MIXINGS = ("proportional", "equal")
 _POSITIVE = (
-    *("per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs", "mixing_temperature"),
+    *(
+        "per_device_train_batch_size",
+        "gradient_accumulation_steps",
+        "num_train_epochs",
+        "mixing_temperature",
+        "lora_rank",
+    ),
     *("per_device_eval_batch_size", "max_questions", "num_threads", "early_stopping_patience", "n_best_size"),
 )
 # Trainer's options that our loss or our batches would silently ignore.
@@ -39,6 +45,8 @@ class UnifyTrainingArguments(TrainingArguments):
     fresh_heads: bool = False
     freeze_encoder: bool = False
     cache_features: bool = True
+    lora_rank: int | None = None
+    lora_alpha: float | None = None
 
     mixing: str = "proportional"
     mixing_temperature: float = 1.0
@@ -161,7 +169,7 @@ class UnifyTrainingArguments(TrainingArguments):
         """Narrow encoders take larger steps, new heads larger ones still, and small data sets more epochs."""
         if self.learning_rate is None:
             by_width = 1e-4 if hidden_size <= 512 else 3e-5 if hidden_size <= 768 else 1e-5
-            self.learning_rate = 1e-3 if self.freeze_encoder else by_width
+            self.learning_rate = 1e-3 if self.freeze_encoder else by_width * (10 if self.lora_rank else 1)
         if self.head_learning_rate is None:
             faster = max(self.learning_rate, min(20 * self.learning_rate, 2e-3))
             self.head_learning_rate = self.learning_rate if self.freeze_encoder else faster

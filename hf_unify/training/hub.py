@@ -1,0 +1,7 @@
+"""Pushing to the Hub."""
+
+from transformers import Trainer
+
+
+class HubTrainer(Trainer):
+    pass
