@@ -1,7 +1,8 @@
 # SST, Quora and STS in one small encoder. Pass --data_dir with the folder of the CS224N files.
 model_name_or_path: sentence-transformers/all-MiniLM-L6-v2
 output_dir: runs/cs224n_minilm
-num_train_epochs: 2
+num_train_epochs: 3
+mixing_temperature: 2  # STS, the smallest task, needs more steps than its size would give it
 max_seq_length: 128
 
 tasks:

@@ -17,6 +17,7 @@ _TYPES: dict[str, Any] = {
     "labels": list[str] | dict[str, str] | None,
     "text_columns": list[str] | str | None,
     "column_names": list[str] | str | None,
+    "resume_from_checkpoint": str | bool | None,
     "sheet": int | str | None,
     **dict.fromkeys(("train_file", "validation_file", "test_file", "token"), str | None),
 }
@@ -52,9 +53,14 @@ def typed(key: str, value: Any, annotation: Any, where: str) -> Any:
     problem = ""
     for reading in readings:
         try:
-            return adapter.validate_python(reading)
+            found = adapter.validate_python(reading)
         except ValidationError as error:
             problem = problem or error.errors()[0]["msg"]
+        else:
+            # A flag with no value is true, which must not pass for the number 1.
+            if isinstance(found, bool) or not isinstance(value, bool):
+                return found
+            problem = "It takes a number"
     given = "has no value" if value is True else f"is {value!r}"
     raise UsageError(f"{key}{where} {given}. {problem}.")
 

@@ -139,7 +139,7 @@ def glue_tasks(name: str, data_dir: str | None) -> list[tuple[Task, Source]]:
         if entry != name:
             source = replace(source, train_file=None, train_split=None)
         if any(data is not None for data in (source.dataset_name, source.train_file, source.validation_file)):
-            pairs.append((replace(task, name=entry), source))
+            pairs.append((replace(task, name=entry, scored_as=None if entry == name else name), source))
     return pairs
 
 

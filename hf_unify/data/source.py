@@ -69,6 +69,10 @@ class Source:
             if (cap := self.cap(split)) is not None and cap < 1:
                 raise UsageError(f"The most samples for the {split} split must be 1 or more, but is {cap}.")
 
+    @property
+    def offers_training(self) -> bool:
+        return self.train_file is not None or (self.dataset_name is not None and self.train_split is not None)
+
     def file(self, split: str) -> "Data | None":
         return getattr(self, f"{split}_file")
 

@@ -65,6 +65,8 @@ def best_threshold(probabilities: np.ndarray, truths: np.ndarray, metric: str) -
         gain = (hits * total - chosen * positives) / np.sqrt(chosen * (total - chosen)).clip(min=1)
     else:
         gain = hits / (chosen + positives)
+        if metric == "macro_f1" and probabilities.size == len(probabilities):
+            gain = gain + (total - chosen - positives + hits) / (2 * total - chosen - positives)
     edges = np.concatenate([[1.0], ranked, [0.0]])
     cuts = (edges[:-1] + edges[1:]) / 2
     gain = np.where(edges[:-1] > edges[1:], gain, -np.inf)  # No cut falls between equal scores.

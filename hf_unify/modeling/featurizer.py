@@ -83,7 +83,8 @@ class Featurizer:
                 + (f", or shorten the question ({len(question)} tokens)." if question else ".")
             )
         if pair is not None:
-            kept = max(room - len(pair), (room + (len(text) > len(pair))) // 2)
+            # The longer gets an odd token. Past max_length they count as equal, since `rows` keeps no more.
+            kept = max(room - len(pair), (room + (min(len(text), max_length) > len(pair))) // 2)
             ids, text, room = ids + text[:kept] + self.separator, pair, room - min(kept, len(text))
         single = question is None and pair is None
         return ids + text[:room] + self.closing, max_length if single else len(ids) - self.separators_in_second

@@ -6,6 +6,10 @@ from typing import Any
 
 from .errors import UsageError
 
+_LEAST = {"weight": 0, "doc_stride": 0, "positive_weight": 1e-6, "temperature": 1e-6} | dict.fromkeys(
+    ("max_seq_length", "max_question_length", "max_answer_length"), 1
+)
+
 
 @dataclass
 class Task:
@@ -55,6 +59,11 @@ class Task:
         # The name becomes part of file names, metric keys and flags.
         if not re.fullmatch(r"\w[\w-]*", str(self.name)):
             raise UsageError(f"The task name {self.name!r} may hold only letters, digits, '_' and '-'.")
+        for key, least in _LEAST.items():
+            if getattr(self, key) is not None and not getattr(self, key) >= least:
+                raise UsageError(f"Task {self.name!r}: {key} must be {least:g} or more, but is {getattr(self, key)}.")
+        if any(not phrasing.strip() for phrasing in self.phrasings):
+            raise UsageError(f"Task {self.name!r}: a question is blank. Word it, or remove it.")
         if isinstance(self.text_columns, str):
             self.text_columns = [self.text_columns]
         if isinstance(self.labels, dict):

@@ -79,6 +79,8 @@ class UnifyTrainingArguments(TrainingArguments):
 
     def __post_init__(self) -> None:
         self._check()
+        if self.max_steps > 0 and self.num_train_epochs is None:
+            self.num_train_epochs = 1  # Trainer wants a number here, though max_steps overrules it.
         self._choose_schedule()
         self._choose_hardware()
         try:

@@ -61,7 +61,7 @@ def prepare_from(
     """The tasks' data, and for each task that continues one of the checkpoint's, the name of that one."""
     saved, origins, merged = start.tasks, {}, []
     for task, source in pairs:
-        has_training = trains and (source.train_file is not None or source.dataset_name is not None)
+        has_training = trains and source.offers_training
         # A stock checkpoint's one head has no name, so it goes to the first task that it fits.
         for origin in [saved.get(task.name)] if start.is_ours else [] if origins else list(saved.values()):
             if origin is None or task.scored_as or task.kind not in (None, origin.kind):

@@ -1,0 +1,71 @@
+"""Going on from one of our checkpoints."""
+
+import json
+
+import pytest
+import torch
+
+from hf_unify import MultiHeadModel, Predictor
+from tests import tiny
+
+
+@pytest.mark.parametrize("variant", ["multi_head", "shared", "separate"])
+def test_new_tasks_and_labels_leave_what_the_model_knew(cli, trained, tmp_path, variant):
+    rows = [{"text": f"we saw {n}", "topic": ["art", "food"][n % 2], "long": n % 2} for n in range(20)]
+    file = tiny.write_csv(tmp_path / "more.csv", rows)
+    flags = ["--tasks.topic.train_file", file, "--tasks.long.train_file", file, "--tasks.long.label_column", "long"]
+    flags += ["--tasks.long.text_columns", "text", "--learning_rate", 0, "--num_train_epochs", 1, "--bf16", "false"]
+    result = cli("train", "--model_name_or_path", trained(variant), "--output_dir", tmp_path / "out", *flags)
+    assert result.status == 0, result.err
+
+    old, new = Predictor.from_pretrained(trained(variant)), Predictor.from_pretrained(tmp_path / "out")
+    assert list(new.tasks) == [*old.tasks, "long"]
+    assert (new.tasks["topic"].labels, new.tasks["topic"].question) == (
+        ["food", "sport", "travel", "art"],
+        "Is it about {label}?",
+    )
+    for task, inputs in (("mood", ["good soup"]), ("where", tiny.span_rows(2))):
+        assert new.predict(task, inputs) == old.predict(task, inputs)
+    before, after = (
+        predictor.answerer.sentence_logits(
+            [predictor.tasks["topic"]], predictor.model.featurizer.rows(["soup"], None, 9)
+        )[0]
+        for predictor in (old, new)
+    )
+    assert after[:, :3] == pytest.approx(before, abs=1e-4)
+
+
+def test_labels_in_another_order_keep_their_rows(cli, trained, data_folder, tmp_path):
+    flags = ["--tasks.topic.train_file", data_folder / "train.csv", "--tasks.topic.labels", "travel,food,sport"]
+    cli(
+        "train",
+        "--model_name_or_path",
+        trained("multi_head"),
+        "--output_dir",
+        tmp_path,
+        *flags,
+        "--learning_rate",
+        0,
+        "--max_steps",
+        1,
+    )
+    old, new = (
+        MultiHeadModel.from_pretrained(folder).heads["task_topic"].output.weight
+        for folder in (trained("multi_head"), tmp_path)
+    )
+    assert torch.equal(new, old[[2, 0, 1]])
+
+
+def test_a_task_with_no_training_file_is_asked_zero_shot_or_refused(cli, write_config, data_folder, tmp_path):
+    flags = ["--tasks.unseen.validation_file", "validation.csv", "--tasks.unseen.text_columns", "text"]
+    flags += ["--tasks.unseen.label_column", "topic"]
+    config = write_config(tmp_path, ["mood"])
+    assert "no trained head" in cli("train", config, *flags).err
+    assert cli("train", config, *flags, "--architecture", "qa_head").status == 0
+    scores = json.loads((tmp_path / "out" / "eval_results.json").read_text())
+    assert scores["eval_overall"] == scores["eval_mood_accuracy"]
+    predictor, rows = Predictor.from_pretrained(tmp_path / "out"), tiny.sentence_rows(36, seed=1)
+    assert predictor.tasks["unseen"].fitted == []
+    records = predictor.ask(predictor.tasks["unseen"].question, rows, labels=list(tiny.TOPICS))
+    right = sum(record["prediction"] == row["topic"] for record, row in zip(records, rows, strict=True))
+    assert scores["eval_unseen_accuracy"] == right / 36
