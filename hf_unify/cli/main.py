@@ -15,6 +15,7 @@ COMMANDS = {
     "check": "read a config's data and report on it; train nothing",
     "evaluate": "print a model's metrics on a labelled file",
     "predict": "write a model's answers for a file",
+    "export": "write a model for `transformers serve`, or one head as a stock checkpoint",
     "score": "score SQuAD predictions as the official script does",
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .featurizer import Joined, Rows
 from .kind import Record
 from .kinds import kind_of, sentence_kind_of
 from .precision import autocast, native_precision
+from .questions import QuestionsOf, question_texts
 from .span_decoding import SpanAnswer, span_answers, window_table
 from .task import Task
 from .windows import make_windows
@@ -76,48 +78,63 @@ class Answerer:
             tokens = self.model.featurizer.pad([sequences[index] for index in chosen]).to(self.model.device)
             yield chosen, encode(self.model.encoder, tokens, reads), tokens
 
-    def features(self, task: Task, rows: Rows, reads: Reads | None = None) -> list[torch.Tensor]:
-        """What the head reads of each row: (sequences, ...) for a sentence task, (length, width) for a window."""
-        sequences = self.model.sequences(task, rows)
-        reads = reads or self.model.head_of(task).reads
+    def _features_of(self, sequences: list[Joined], reads: Reads) -> list[torch.Tensor]:
         found: list[Any] = [None] * len(sequences)
         with self.running():
             for chosen, features, _ in self._encoded(sequences, reads):
                 for index, feature in zip(chosen, features, strict=True):
                     found[index] = feature[: len(sequences[index][0])] if reads == "tokens" else feature
+        return found
+
+    def features(self, task: Task, rows: Rows, reads: Reads | None = None) -> list[torch.Tensor]:
+        """What the head reads of each row: (sequences, ...) for a sentence task, (length, width) for a window."""
+        reads = reads or self.model.head_of(task).reads
+        found = self._features_of(self.model.sequences(task, rows), reads)
         return found if reads == "tokens" else list(torch.stack(found).split(len(self.model.prefixes(task))))
 
     def asking(self, task: Task, phrasing: int = 0) -> dict[str, torch.Tensor]:
         """What the head needs beside the text: in the shared layout, the encoded questions."""
-        if not getattr(self.model, "shares_text", False) or kind_of(task).reads_spans:
-            return {}
-        key = tuple(sentence_kind_of(task).questions(task.phrasings[phrasing]))
-        if key not in self.question_features:
-            if len(self.question_features) >= _KEPT_QUESTION_SETS:
-                del self.question_features[next(iter(self.question_features))]
+        return {} if kind_of(task).reads_spans else self._asking_all([task], phrasing)[0]
+
+    def _asking_all(self, tasks: Sequence[Task], phrasing: int = 0) -> list[dict[str, torch.Tensor]]:
+        if not getattr(self.model, "shares_text", False):
+            return [{} for _ in tasks]
+        kept, keys = self.question_features, [question_texts(task, phrasing) for task in tasks]
+        if new := {key: task for key, task in zip(keys, tasks, strict=True) if key not in kept}:
             with self.running():
-                self.question_features[key] = self.model.encode_questions(task, phrasing)
-        return {"question_features": self.question_features[key]}
+                encoded = self.model.encode_questions(QuestionsOf("together", tasks=list(new.values())), phrasing)
+            kept.update(zip(new, encoded.split([len(key) for key in new]), strict=True))
+        asking = [{"question_features": kept[key]} for key in keys]
+        for key in list(kept)[:-_KEPT_QUESTION_SETS]:
+            del kept[key]
+        return asking
+
+    def _sentence_features(self, tasks: Sequence[Task], rows: Rows, reads: Reads) -> list[torch.Tensor]:
+        """(sequences, ...) for each task. The sequences of all of them are batched together."""
+        if "features" in rows:
+            return [torch.cat(rows["features"]).to(self.model.device)] * len(tasks)
+        by_task = [self.model.sequences(task, rows) for task in tasks]
+        found = torch.stack(self._features_of(list(chain.from_iterable(by_task)), reads))
+        return list(found.split([len(sequences) for sequences in by_task]))
 
     def sentence_logits(self, tasks: Sequence[Task], rows: Rows) -> list[np.ndarray]:
-        """(rows, width) for each task. Tasks whose sequences are the same share one pass through the encoder."""
+        """(rows, width) for each task. Sequences that several tasks have in common are encoded once."""
         longest = max(rows["length"], default=0)
         sharing: dict[Any, list[int]] = {}
         for at, task in enumerate(tasks):
             self.require_trained(task)
             alone = self.model.prefixes(task) != [None]
             sharing.setdefault((at,) if alone else min(longest, task.max_seq_length or 0), []).append(at)
+        leaders = [tasks[group[0]] for group in sharing.values()]
+        reads: Reads = "first" if all(self.model.head_of(task).reads == "first" for task in tasks) else "summary"
+        asking = self._asking_all(tasks)
 
         parts = [[np.zeros((0, sentence_kind_of(task).width), dtype=np.float32)] for task in tasks]
-        for group in sharing.values():
-            leader = tasks[group[0]]
-            reads: Reads = "first" if all(self.model.head_of(tasks[at]).reads == "first" for at in group) else "summary"
-            asking = {at: self.asking(tasks[at]) for at in group}
-            step = max(1, _SEQUENCES_AT_ONCE // len(self.model.prefixes(leader)))
-            for begin in range(0, len(rows["length"]), step):
-                chunk = rows_between(rows, begin, begin + step)
-                features = torch.cat(chunk.get("features") or self.features(leader, chunk, reads)).to(self.model.device)
-                with self.running():
+        step = max(1, _SEQUENCES_AT_ONCE // sum(len(self.model.prefixes(leader)) for leader in leaders))
+        for begin in range(0, len(rows["length"]), step):
+            by_group = self._sentence_features(leaders, rows_between(rows, begin, begin + step), reads)
+            with self.running():
+                for group, features in zip(sharing.values(), by_group, strict=True):
                     for at in group:
                         parts[at].append(self.model.score(tasks[at], features, **asking[at]).float().cpu().numpy())
         return [np.concatenate(chunks) for chunks in parts]

@@ -20,6 +20,7 @@ from .featurizer import Featurizer, Joined, Rows
 from .heads import SentenceHead
 from .kinds import kind_of, sentence_kind_of
 from .loading import hub_options, load_encoder, load_tokenizer, read_config
+from .portable_model import PortableModel
 from .span_heads import build_span_head
 from .stock import load_stock
 from .task import Task
@@ -42,7 +43,7 @@ def with_length(task: Task, encoder_config: Any) -> Task:
     return replace(task, max_seq_length=min(wanted, limit))
 
 
-class UnifyModel(PreTrainedModel):
+class UnifyModel(PortableModel):
     config_class = UnifyConfig
     base_model_prefix = "encoder"
     supports_gradient_checkpointing = True
@@ -106,7 +107,7 @@ class UnifyModel(PreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
-        """Loads a checkpoint of this class, or a stock classification or question-answering one with its trained head."""
+        """Loads a checkpoint of this class, or a stock one with a trained classification or span head."""
         name, hub = os.fspath(pretrained_model_name_or_path), hub_options(kwargs)
         model_type = read_config(name, hub).get("model_type", "")
         wants_report = kwargs.pop("output_loading_info", False)
@@ -137,13 +138,6 @@ class UnifyModel(PreTrainedModel):
         model.config.untrained_heads = [key for key in model.heads if key != model.head_key(task)]
         dtype = kwargs.get("dtype")
         return (model.to(dtype) if isinstance(dtype, torch.dtype) else model).eval(), report
-
-    def save_pretrained(
-        self, save_directory: str | os.PathLike[str], is_main_process: bool = True, **kwargs: Any
-    ) -> None:
-        if self.tokenizer is not None and is_main_process:
-            self.tokenizer.save_pretrained(save_directory)
-        super().save_pretrained(save_directory, is_main_process, **kwargs)
 
     def get_input_embeddings(self) -> nn.Module:
         return self.encoder.get_input_embeddings()
@@ -271,5 +265,8 @@ class UnifyModel(PreTrainedModel):
         loss = None if labels is None else self.loss(self.task_named(task), logits, labels)
         if loss is not None and self.training:
             self.mark_trained(self.task_named(task))
+            if self.config.scores:
+                # They belong to weights that are about to change.
+                self.config.scores = []
         output = TaskOutput(loss=loss, logits=logits)
         return output if return_dict else output.to_tuple()

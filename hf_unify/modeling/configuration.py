@@ -12,6 +12,14 @@ FORMAT_VERSION = 1
 QUESTION_LAYOUTS = ("shared", "separate")
 
 
+def require_known_format(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"This checkpoint has format version {version}, and this hf_unify reads up to {FORMAT_VERSION}. "
+            "Upgrade hf_unify."
+        )
+
+
 class UnifyConfig(PreTrainedConfig):
     sub_configs_defaults = {"encoder_config": SubConfigSpec(config_class=AutoConfig, model_type="bert")}
 
@@ -26,14 +34,16 @@ class UnifyConfig(PreTrainedConfig):
     base_model: str | None = None
     # What the model was evaluated in. Prediction keeps to fp32 if that was.
     precision: str | None = None
+    # For the model card: each scored `task`, its `head`, its `metrics` as pairs, and any Hub `dataset`.
+    scores: list[dict[str, Any]] = field(default_factory=list)
     format_version: int = FORMAT_VERSION
 
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = None) -> None:
+        """Left undone, as in `PortableModel`, which saves the code."""
+
     def __post_init__(self, **kwargs: Any) -> None:
-        if self.format_version > FORMAT_VERSION:
-            raise UsageError(
-                f"This checkpoint has format version {self.format_version}, and this hf_unify reads up to "
-                f"{FORMAT_VERSION}. Upgrade hf_unify."
-            )
+        require_known_format(self.format_version)
         super().__post_init__(**kwargs)
 
     def to_dict(self) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from transformers import (
 )
 from transformers.utils import logging
 
+from .configuration import require_known_format
 from .errors import UsageError, listing
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
@@ -31,6 +32,8 @@ def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:
         raise UsageError(f"Cannot load {name!r} as a model's folder or Hub id. {str(error).splitlines()[0]}") from error
     if "model_type" not in config:
         raise UsageError(f"{name} holds no model: it has no config.json with a model_type.")
+    if config["model_type"].startswith("hf_unify"):
+        require_known_format(config.get("format_version", 1))
     return config
 
 

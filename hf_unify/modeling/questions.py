@@ -1,7 +1,8 @@
 """A task's questions as tokens."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,13 @@ class Question(NamedTuple):
 
     ids: list[int]
     focus: tuple[int, int]
+
+
+@dataclass
+class QuestionsOf(Task):
+    """Stands for the questions of several tasks, in a row, so that one pass encodes them all."""
+
+    tasks: Sequence[Task] = ()
 
 
 def with_question(task: Task) -> Task:
@@ -52,8 +60,14 @@ def asked_task(
     return task if kind == "multi_label" and len(task.labels or []) == 1 else kind_of(task).settle({}, {})
 
 
+def question_texts(task: Task, phrasing: int = 0) -> tuple[tuple[str, tuple[int, int]], ...]:
+    """Each question, with the range of characters that tells it from the others."""
+    return tuple(sentence_kind_of(task).questions(task.phrasings[phrasing]))
+
+
 def tokenize_questions(featurizer: Featurizer, task: Task, phrasing: int) -> list[Question]:
-    texts, ranges = zip(*sentence_kind_of(task).questions(task.phrasings[phrasing]), strict=True)
+    tasks = task.tasks if isinstance(task, QuestionsOf) else [task]
+    texts, ranges = zip(*chain.from_iterable(question_texts(member, phrasing) for member in tasks), strict=True)
     questions = []
     for encoding, (begin, end) in zip(featurizer.encodings(texts, offsets=True), ranges, strict=True):
         inside = [at for at, (first, last) in enumerate(encoding.offsets) if last > begin and first < end]
