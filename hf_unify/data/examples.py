@@ -77,7 +77,8 @@ class Examples(ABC):
         used = np.flatnonzero(self._usable(chosen, role, tally))
         if (cap := self.source.cap(role)) is not None and cap < len(used):
             tally.add("over_cap", count=len(used) - cap)
-            if role == "train" and self.source.shuffle_before_cap:
+            # The first rows of a file that is sorted by label would hold only some of the labels.
+            if role != "test" and self.source.shuffle_before_cap:
                 used = np.random.default_rng(seed).permutation(used)
             used = np.sort(used[:cap])
         empty = np.zeros(len(self.rows), dtype=bool)

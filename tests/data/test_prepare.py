@@ -64,11 +64,14 @@ def test_tasks_share_a_files_split_and_skip_only_their_own_gaps(write):
         prepare_tasks([(Task("team"), source), (Task("urgent"), other)], seed=0)
 
 
-def test_a_training_cap_samples_and_the_others_take_the_first_rows(labelled, prepare):
+def test_caps_sample_labelled_splits_and_take_the_first_test_rows(labelled, prepare):
     path = labelled("a" * 50 + "b" * 50)
-    data = prepare(path, validation_file=path, max_train_samples=20, max_eval_samples=3)
+    data = prepare(
+        path, validation_file=path, test_file=path, max_train_samples=20, max_eval_samples=20, max_predict_samples=3
+    )
     assert set(data.splits["train"]["target"]) == {0, 1}
-    assert data.splits["validation"]["target"] == [0, 0, 0]
+    assert set(data.splits["validation"]["target"]) == {0, 1}
+    assert data.splits["test"]["target"] == [0, 0, 0]
     assert data.counts["train"] == {"rows": 100, "labelled": 100, "used": 20, "over_cap": 80}
     assert prepare(path, max_train_samples=20, shuffle_before_cap=False).splits["train"]["target"] == [0] * 20
 

@@ -1,0 +1,1 @@
+"""Measurements that the docs quote. They need the public data sets; docs/benchmarks.md has the commands."""
