@@ -70,5 +70,5 @@ def new_card(saved: dict[str, Any], name: str | None, earlier: Sequence[dict[str
 def write_card(folder: Path, saved: dict[str, Any], metadata: dict[str, Any] | None = None) -> None:
     old = Card.read(folder / CARD)
     if old.is_edited:
-        logger.warning("%s is your own, so it is kept. This model's card is beside it: %s.", folder / CARD, SPARE_CARD)
+        logger.warning("The folder's %s is your own, so it is kept. This model's card is %s.", CARD, SPARE_CARD)
     new_card(saved, None, [old.metadata, metadata or {}]).write(folder / (SPARE_CARD if old.is_edited else CARD))

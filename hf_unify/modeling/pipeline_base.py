@@ -37,6 +37,10 @@ class UnifyPipeline(Pipeline):
             raise UsageError(f"top_k must be 1 or more, but is {top_k}.")
         return {}, options, {}
 
+    def push_to_hub(self, *args: Any, **options: Any) -> Any:
+        """The model's own push. The one that a pipeline inherits would make a public repository."""
+        return self.model.push_to_hub(*args, **options)
+
     def preprocess(self, inputs: Any) -> Any:
         return inputs
 

@@ -51,7 +51,7 @@ class PortableModel(PreTrainedModel):
             write_card(folder, self.config.to_dict(), {"tags": self.model_tags})
         if writes and push_to_hub:
             saving = {key: kwargs[key] for key in ("state_dict", "max_shard_size") if key in kwargs}
-            self.push_to_hub(**{"repo_id": folder.resolve().name} | pushing, card=folder / CARD, **saving)
+            self.push_to_hub(pushing.pop("repo_id", folder.resolve().name), card=folder / CARD, **pushing, **saving)
 
     def push_to_hub(
         self,

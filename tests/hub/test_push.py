@@ -72,6 +72,18 @@ def test_a_public_repository_is_announced_and_a_failed_upload_stops_no_training(
     assert repo.commits == [("End of training", WHOLE)]
 
 
+def test_a_run_keeps_and_uploads_the_users_card(cli, config, hub, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "README.md").write_text("# Mine\n")
+    status, _, log = cli("train", config, "--num_train_epochs", 1)
+
+    assert status == 0 and "README.md is your own" in log
+    assert (
+        hub.repos["tester/tickets"].files["README.md"] == (tmp_path / "out" / "README.md").read_bytes() == b"# Mine\n"
+    )
+    assert ModelCard.load(tmp_path / "out" / "README.generated.md").data.eval_results
+
+
 def test_the_trainer_pushes_when_asked(encoder_folder, data_folder, hub, tmp_path):
     args = UnifyTrainingArguments(str(tmp_path / "mine"), max_steps=1, bf16=False, disable_tqdm=True)
     trainer = UnifyTrainer(encoder_folder(), args, [Task("topic", None, ["text"], "topic")], data_folder / "train.csv")
@@ -91,11 +103,13 @@ def test_the_model_pushes_itself(predictor, hub, tmp_path, monkeypatch):
     model = predictor("span").model
     (tmp_path / "customers.csv").write_text("private")
     model.push_to_hub("closed")
+    model.as_pipeline("question-answering").push_to_hub("piped")
     model.push_to_hub("team/open", private=False, revision="next")
     model.save_pretrained(tmp_path, push_to_hub=True, repo_id="saved")
 
     assert {name: repo.private for name, repo in hub.repos.items()} == {
         "tester/closed": True,
+        "tester/piped": True,
         "team/open": False,
         "tester/saved": True,
     }
