@@ -8,10 +8,10 @@ import torch
 from ..modeling.errors import UsageError
 
 
-def diverged(what: str, step: int, task: str) -> UsageError:
+def diverged(what: str, step: int, *tasks: str) -> UsageError:
     return UsageError(
-        f"The {what} is not finite at step {step}, on task {task!r}. The last checkpoint stands. "
-        "Lower learning_rate, or train with bf16: false."
+        f"The {what} is not finite at step {step}, on task {' or '.join(map(repr, dict.fromkeys(tasks)))}. "
+        "The last checkpoint stands. Train again with a lower learning_rate, or with bf16: false."
     )
 
 
@@ -19,25 +19,29 @@ class LossLog:
     """Keeps losses as tensors until someone looks, so that a step on a GPU waits for nothing."""
 
     def __init__(self) -> None:
-        self.unread: list[tuple[int, str, torch.Tensor]] = []
+        self.unread: list[tuple[int, str, torch.Tensor, bool]] = []
         self.by_task: dict[str, list[float]] = defaultdict(list)
-        self.last_task = ""
+        # The tasks of the batches in the latest step that was read.
+        self.last_tasks: list[str] = []
 
-    def add(self, step: int, task: str, loss: torch.Tensor) -> None:
-        self.unread.append((step, task, loss.detach()))
-        self.last_task = task
-        if loss.device.type == "cpu":
-            self.check()
+    def add(self, step: int, task: str, loss: torch.Tensor, counts: bool = True) -> None:
+        self.unread.append((step, task, loss.detach(), counts))
 
-    def check(self) -> None:
+    def read(self) -> list[tuple[int, str]]:
+        """The step and task of the first new loss that is not finite, if there is one."""
         unread, self.unread = self.unread, []
-        values = torch.stack([loss for _, _, loss in unread]).tolist() if unread else []
-        for (step, task, _), value in zip(unread, values, strict=True):
+        if not unread:
+            return []
+        self.last_tasks = [task for step, task, _, _ in unread if step == unread[-1][0]]
+        values = torch.stack([loss for _, _, loss, _ in unread]).tolist()
+        for (step, task, _, counts), value in zip(unread, values, strict=True):
             if not math.isfinite(value):
-                raise diverged("loss", step, task)
-            self.by_task[task].append(value)
+                return [(step, task)]
+            if counts:
+                self.by_task[task].append(value)
+        return []
 
     def take(self) -> dict[str, list[float]]:
-        self.check()
+        """The losses that were read since the last call."""
         taken, self.by_task = dict(self.by_task), defaultdict(list)
         return taken

@@ -10,8 +10,10 @@ from ..data.source import Source
 from ..data.writers import prediction_writer
 from ..modeling.errors import UsageError
 from ..modeling.task import Task
-from .output_dir import require_free
+from .lora import check_lora
+from .output_dir import remove_model, remove_results
 from .preparation import Preparation, prepare
+from .resuming import is_inside, resume_point
 from .stock_outputs import glue_keys, write_glue_predictions, write_json, write_span_files
 from .trainer import UnifyTrainer
 from .training_args import UnifyTrainingArguments
@@ -52,12 +54,16 @@ def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
     args, folder = run.args, Path(run.args.output_dir)
     resume = {"true": True, "false": None}.get(str(args.resume_from_checkpoint).lower(), args.resume_from_checkpoint)
     has_training = any(source.train_file is not None or source.dataset_name for _, source in run.tasks)
-    if run.stages.get("train", has_training) and not resume and not args.overwrite_output_dir:
-        require_free(args.output_dir)
+    if run.stages.get("train", has_training):
+        # The trainer checks these too, but only once the data is read and the encoder loaded.
+        check_lora(args)
+        resume_point(args, resume)
     logger.info("Running with %s.", "the stock script's defaults" if run.is_stock else "hf_unify's defaults")
     prepared = run.prepare()
     logger.info(format_report(prepared.report, short=True))
     trainer = UnifyTrainer(args=args, tasks=prepared)
+    if prepared.shares:
+        _clear_earlier_run(trainer, resume)
     if args.should_save:
         write_json(folder / "data_report.json", prepared.report)
     if prepared.shares:
@@ -81,6 +87,19 @@ def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
     return {name: trainer.scored_task(name) for name in prepared.data}, metrics
 
 
+def _clear_earlier_run(trainer: UnifyTrainer, resume: str | bool | None) -> None:
+    """What it left would pass for this run's, should this one stop early or write fewer files."""
+    args, folder = trainer.args, Path(trainer.args.output_dir)
+    checkpoint = trainer.checked_resume_point(resume)
+    if not args.should_save:
+        return
+    remove_results(folder)
+    goes_on_here = checkpoint is not None and is_inside(checkpoint, args.output_dir)
+    # A model that is trained further in its own folder stays until it is replaced, as a resume has to read it.
+    if not goes_on_here and Path(args.model_name_or_path).resolve() != folder.resolve():
+        remove_model(folder)
+
+
 def _train(trainer: UnifyTrainer, resume: str | bool | None) -> None:
     args = trainer.args
     logger.info(
@@ -91,10 +110,12 @@ def _train(trainer: UnifyTrainer, resume: str | bool | None) -> None:
         f"{args.max_steps} steps" if args.max_steps > 0 else f"{args.num_train_epochs:g} epochs",
         *(args.per_device_train_batch_size, args.learning_rate, args.head_learning_rate),
     )
-    metrics = trainer.train(resume).metrics | {"train_samples": len(trainer.train_dataset or ())}
-    trainer.save_model(_internal_call=True)
-    trainer.save_metrics("train", metrics)
-    trainer.save_state()
+    # A signal that comes after the last step waits for the finished model to be written.
+    with trainer.interrupts.held():
+        metrics = trainer.train(resume).metrics | {"train_samples": len(trainer.train_dataset or ())}
+        trainer.save_model(_internal_call=True)
+        trainer.save_metrics("train", metrics)
+        trainer.save_state()
 
 
 def _predict(trainer: UnifyTrainer, is_stock: bool) -> None:

@@ -73,9 +73,10 @@ class TaskBatchSampler:
         order = [*random.permutation(list(self.draws)).tolist(), *random.permutation(others).tolist()]
         batches = [(name, next(queues[name]).tolist()) for name in order]
         counts = [len(chosen) for _, chosen in batches]
-        # Every rank must take as many steps. The batches that even them out carry no weight.
+        # Every rank must take as many steps. The batches that even them out carry no weight, and repeat one of
+        # their own update: a zero gradient for another task's head would still move it, by momentum and decay.
         counts += [0] * (len(self) - len(batches))
-        batches += [batches[0]] * (len(self) - len(batches))
+        batches += [batches[-1]] * (len(self) - len(batches))
         step = self.ranks * self.accumulation
         for begin in range(0, len(batches), step):
             update = counts[begin : begin + step]

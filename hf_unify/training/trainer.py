@@ -5,59 +5,42 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 from statistics import fmean
-from time import time
 from typing import Any
 
-import numpy as np
 import torch
 from accelerate.utils import gather_object
 from torch.utils.data import DataLoader
 from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase
-from transformers.trainer_utils import IntervalStrategy, SaveStrategy, speed_metrics
 
-from ..data.features import model_outputs, tokenize
 from ..data.frozen import FrozenFeatures, encoder_identity, require_room
-from ..data.prepare import read_examples
 from ..data.report_text import format_report
 from ..data.source import Source
 from ..fast import speed_up
 from ..fast.process import keep_freed_memory, use_all_cores
-from ..metrics.outcomes import Outcome, outcome_of
-from ..modeling.answering import Answerer
+from ..metrics.outcomes import Outcome
 from ..modeling.base_model import UnifyModel
-from ..modeling.errors import UsageError, require_choice
-from ..modeling.kind import Record
+from ..modeling.errors import UsageError
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from .batches import TaskBatches, only_item
-from .checkpoints import CheckpointTrainer
+from .evaluation import EvaluationTrainer, TaskDatasets, by_task
 from .hub import HubTrainer
-from .losses import LossLog, diverged
+from .lora import LoraTrainer, check_lora
+from .losses import LossLog
 from .model_setup import build_model
 from .negatives import NegativeSampler
-from .output_dir import remove_checkpoints, require_free
 from .preparation import Preparation, prepare
-from .results import check_best_metric, named_metrics
 from .sampler import TaskBatchSampler
+from .stopping import StoppingTrainer
 from .training_args import UnifyTrainingArguments
 from .warm_start import without_fit
 
 logger = logging.getLogger(__name__)
 
-# A Dataset, a DataFrame or a file, or a mapping of those by task.
-TaskDatasets = Any
+_NO_TRAINING_DATA = "No task has training data. Give a train_file or a train_dataset."
 
 
-def _by_task(data: TaskDatasets, names: list[str]) -> dict[str, Any]:
-    """One data set serves every task, each reading its own columns."""
-    if not isinstance(data, Mapping):
-        return {} if data is None else dict.fromkeys(names, data)
-    for name in data:
-        require_choice("task", name, names)
-    return dict(data)
-
-
-class UnifyTrainer(HubTrainer, CheckpointTrainer):
+class UnifyTrainer(HubTrainer, EvaluationTrainer, LoraTrainer, StoppingTrainer):
     """Trains on batches of one task each, and scores each task with its own metrics.
 
     `model` is one of our models, or an encoder's name; by default `args.model_name_or_path`. `tasks` are `Task`s, whose
@@ -81,6 +64,7 @@ class UnifyTrainer(HubTrainer, CheckpointTrainer):
             raise UsageError(f"args must be UnifyTrainingArguments, but is {type(args).__name__}.")
         if isinstance(model, str):
             args.model_name_or_path, model = model, None
+        check_lora(args, has_own_optimizer=any(trainer_options.get("optimizers", ())))
         use_all_cores(args.num_threads)
         if args.device.type == "cpu":
             keep_freed_memory()
@@ -133,26 +117,12 @@ class UnifyTrainer(HubTrainer, CheckpointTrainer):
             own = {name: without_fit(task).to_dict() for name, task in model.tasks.items()}
             pairs = [(Task(**own.get(task.name, {}) | task.to_dict()), source) for task, source in pairs]
         for field, data in (("train_file", training), ("validation_file", validation)):
-            given = _by_task(data, [task.name for task, _ in pairs])
+            given = by_task(data, [task.name for task, _ in pairs])
             pairs = [
                 (task, replace(source, **{field: given[task.name]}) if task.name in given else source)
                 for task, source in pairs
             ]
         return pairs
-
-    def _settle_evaluation(self, args: UnifyTrainingArguments) -> None:
-        validated = [self.prepared.data[name].task for name in self.prepared.split("validation")]
-        if args.early_stopping_patience and (not validated or args.eval_strategy == "no"):
-            raise UsageError("early_stopping_patience needs validation data, and an eval_strategy other than 'no'.")
-        if not validated:
-            args.eval_strategy, args.load_best_model_at_end, args.metric_for_best_model = (
-                IntervalStrategy.NO,
-                False,
-                None,
-            )
-            args.save_strategy = SaveStrategy.EPOCH if args.save_strategy == "best" else args.save_strategy
-        elif args.metric_for_best_model:
-            check_best_metric(args.metric_for_best_model, validated)
 
     def _samples_negatives(self, task: Task) -> bool:
         many = kind_of(task).asks_each_label and len(task.labels or []) > self.args.max_questions
@@ -188,6 +158,8 @@ class UnifyTrainer(HubTrainer, CheckpointTrainer):
         )
 
     def get_train_dataloader(self) -> Any:
+        if self.train_dataset is None:
+            raise UsageError(_NO_TRAINING_DATA)
         self.batch_sampler = self._batch_sampler()
         loader = DataLoader(
             self.train_dataset,
@@ -200,10 +172,10 @@ class UnifyTrainer(HubTrainer, CheckpointTrainer):
         )
         return self.accelerator.prepare(loader)
 
-    def _run_epoch(self, model: Any, epoch: int, **kwargs: Any) -> None:
+    def _run_epoch(self, **kwargs: Any) -> None:
         # Trainer's own `set_epoch` does not reach a batch sampler in a mid-epoch resume on several ranks.
-        self.batch_sampler.epoch = epoch
-        super()._run_epoch(model=model, epoch=epoch, **kwargs)
+        self.batch_sampler.epoch = kwargs["epoch"]
+        super()._run_epoch(**kwargs)
 
     def create_optimizer(self, model: Any = None) -> Any:
         """Trainer's optimizer, with the heads in groups of their own."""
@@ -221,35 +193,20 @@ class UnifyTrainer(HubTrainer, CheckpointTrainer):
         weight, seed, name = inputs.pop("weight"), inputs.pop("seed"), inputs["task"]
         negatives, labels = self.negatives.get(name), inputs["labels"]
         if negatives is not None:
-            marks = labels if labels.ndim == 2 else torch.nn.functional.one_hot(labels, len(negatives.rivals))
-            marks = marks.bool().cpu().numpy()
+            hot = labels if labels.ndim == 2 else torch.nn.functional.one_hot(labels, len(negatives.rivals))
+            marks = hot.bool().cpu().numpy()
             inputs["asked"] = negatives.choose(marks, seed)
         if "features" in inputs:
             inputs |= self.frozen_answerer.asking(self.unify_model.tasks[name], inputs["phrasing"])
         outputs = model(**inputs)
         if negatives is not None:
             negatives.observe(marks, outputs.logits)
-        self.losses.add(self.state.global_step + 1, name, outputs.loss)
+        self.losses.add(self.state.global_step + 1, name, outputs.loss, counts=weight > 0)
         loss = outputs.loss * weight
         return (loss, outputs) if return_outputs else loss
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         return 6 * self.weight_count * int(inputs["host_mask"].sum()) if "host_mask" in inputs else 0
-
-    def _maybe_log_save_evaluate(self, tr_loss: Any, grad_norm: Any, *args: Any, **kwargs: Any) -> None:
-        if self.control.should_log or self.control.should_evaluate or self.control.should_save:
-            self.losses.check()
-            # With fp16 an overflow is routine, and the scaler skips that step.
-            if grad_norm is not None and self.args.precision != "fp16" and not np.isfinite(float(grad_norm)):
-                raise diverged("gradient", self.state.global_step, self.losses.last_task)
-            self._share_trained_heads()
-        super()._maybe_log_save_evaluate(tr_loss, grad_norm, *args, **kwargs)
-
-    def _share_trained_heads(self) -> None:
-        """A head is trained once any rank has had a batch for it."""
-        config = self.unify_model.config
-        by_rank = gather_object([config.untrained_heads])
-        config.untrained_heads = [key for key in config.untrained_heads if all(key in keys for keys in by_rank)]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
@@ -262,99 +219,18 @@ class UnifyTrainer(HubTrainer, CheckpointTrainer):
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> Any:
         """Trains, keeps the best checkpoint, and fits thresholds and temperatures to the validation data."""
         if self.train_dataset is None:
-            raise UsageError("No task has training data. Give a train_file or a train_dataset.")
-        if not resume_from_checkpoint and not self.state.global_step:
-            if not self.args.overwrite_output_dir:
-                require_free(self.args.output_dir)
-            self.accelerator.wait_for_everyone()
-            if self.args.should_save:
-                remove_checkpoints(self.args.output_dir)
+            raise UsageError(_NO_TRAINING_DATA)
+        checkpoint = self._claim_output_dir(resume_from_checkpoint)
         for name in self.prepared.shares:
             self.unify_model.set_task(without_fit(self.unify_model.tasks[name]))
         self.outcomes_by_step.clear()
-        output = super().train(resume_from_checkpoint, **kwargs)
-        self.losses.check()
-        self._share_trained_heads()
-        if self.eval_dataset:
-            self._calibrate_and_score()
+        self._add_adapters()
+        with self.interrupts.held():
+            try:
+                output = super().train(checkpoint, **kwargs)
+            finally:
+                self.is_in_train = False
+            self._merge_adapters()
+            if self.eval_dataset:
+                self._calibrate_and_score()
         return output
-
-    def _calibrate_and_score(self) -> None:
-        started, state = time(), self.state
-        keeps_best = self.args.load_best_model_at_end and state.best_model_checkpoint is not None
-        step = int(state.best_model_checkpoint.rpartition("-")[2]) if keeps_best else state.global_step
-        outcomes = self.final_outcomes = self.outcomes_by_step.get(step) or self.outcomes("validation")
-        for name, outcome in outcomes.items():
-            if self.args.calibrate and name in self.prepared.shares and (values := outcome.fit()):
-                self.unify_model.set_task(replace(outcome.task, fitted=sorted(values), **values))  # type: ignore[arg-type]
-        metrics = {name: outcome.after_fitting(self.scored_task(name)) for name, outcome in outcomes.items()}
-        self.final_metrics = self._named("eval", outcomes, metrics, started)
-
-    def answerer(self) -> Answerer:
-        answerer = Answerer(self.unify_model, self.args.precision, self.args.per_device_eval_batch_size)
-        if hasattr(self, "frozen_answerer") and self.args.freeze_encoder:
-            answerer.question_features = self.frozen_answerer.question_features
-        return answerer
-
-    def scored_task(self, name: str) -> Task:
-        guest = self.prepared.data[name].task.scored_as if name in self.prepared.data else None
-        return self.unify_model.task_named(guest or name)
-
-    def outcomes(self, data: str | TaskDatasets) -> dict[str, Outcome]:
-        """The model's outputs for a split, by its name, or for other rows. Each rank runs its part, and gets them all."""
-        model, answerer, outcomes = self.unify_model, self.answerer(), {}
-        if isinstance(data, str) and data in ("validation", "test"):
-            inputs = {
-                name: (self.prepared.data[name].splits[data], rows) for name, rows in self.prepared.split(data).items()
-            }
-        else:
-            inputs = {}
-            for name, rows in _by_task(data, list(self.prepared.data)).items():
-                task, source = self.scored_task(name), self.prepared.sources[name]
-                examples, _ = read_examples(task, rows, source)
-                inputs[name] = examples, tokenize(examples, task, model.featurizer, source)
-        for name, (examples, features) in inputs.items():
-            task = self.scored_task(name)
-            if not model.is_trained(task) and (self.is_in_train or self.state.global_step):
-                logger.warning("%s: not scored, as no training step has reached its head", name)
-                continue
-            begin, end = ((self.args.process_index + at) * len(features) // self.args.world_size for at in (0, 1))
-            outputs = gather_object(model_outputs(answerer, task, features, range(begin, end), self.args.n_best_size))
-            outcomes[name] = outcome_of(model, task, examples, features, outputs, self.args.n_best_size)
-        return outcomes
-
-    def _named(
-        self, prefix: str, outcomes: dict[str, Outcome], metrics: dict[str, dict[str, float]], started: float
-    ) -> dict[str, float]:
-        rows = sum(len(outcome.labelled) for outcome in outcomes.values())
-        # Tasks that were not trained stay out of the overall score, so that they choose no checkpoint.
-        named = named_metrics(prefix, outcomes, metrics, counted=list(self.prepared.shares))
-        return named | speed_metrics(prefix, started, num_samples=rows) | {f"{prefix}_samples": rows}
-
-    def score(self, outcomes: dict[str, Outcome], prefix: str, started: float) -> dict[str, float]:
-        metrics = {name: outcome.metrics() for name, outcome in outcomes.items() if outcome.labelled}
-        return self._named(prefix, outcomes, metrics, started)
-
-    def evaluate(
-        self, eval_dataset: TaskDatasets = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
-    ) -> Any:
-        if eval_dataset is None and not self.eval_dataset:
-            raise UsageError("No task has validation data. Give a validation_file or an eval_dataset.")
-        started = time()
-        outcomes = self.outcomes("validation" if eval_dataset is None else eval_dataset)
-        metrics = self.score(outcomes, metric_key_prefix, started)
-        if self.is_in_train and eval_dataset is None:
-            # The last and the best are kept, so that the end of the run need not evaluate them again.
-            best = {step: kept for step, kept in self.outcomes_by_step.items() if step == self.state.best_global_step}
-            self.outcomes_by_step = best | {self.state.global_step: outcomes}
-        self.log(metrics)
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
-        return metrics
-
-    def _determine_best_metric(self, metrics: dict[str, float], trial: Any) -> bool:
-        wanted = f"eval_{(self.args.metric_for_best_model or '').removeprefix('eval_')}"
-        return wanted in metrics and bool(super()._determine_best_metric(metrics, trial))
-
-    def predict(self, test_dataset: TaskDatasets = "test", **_: Any) -> dict[str, list[Record]]:
-        """Each task's records, for its test data or for the rows given."""
-        return {name: outcome.records() for name, outcome in self.outcomes(test_dataset).items()}
