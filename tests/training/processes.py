@@ -29,7 +29,7 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
-        *(__name__, "hf_unify.cli.config", "hf_unify.training.summary", "torch._dynamo"),
+        *(__name__, "hf_unify.cli.config", "rich.console", "torch._dynamo"),
         *("hf_unify.metrics.sentence", "hf_unify.metrics.squad_v2", "transformers.models.bert.modeling_bert"),
     ]
 )
