@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..data.glue import glue_tasks
 from ..data.source import Source
-from ..modeling.errors import UsageError, suggestion
+from ..modeling.errors import UsageError, require_choice, suggestion
 from ..modeling.loading import read_config
 from ..modeling.task import Task
 from ..training.run import STAGES, Run
@@ -18,7 +18,16 @@ from .values import field_types, typed, typed_fields
 
 _FILE_KEYS = ("train_file", "validation_file", "test_file")
 _TASK_KEYS = (field_types(Task).keys() | field_types(Source).keys()) - {"name", "fitted", "open_labels"}
-_TOP_KEYS = {*field_types(UnifyTrainingArguments), *_TASK_KEYS, *STOCK_KEYS, "tasks", "data_dir", "task_name"}
+_TOP_KEYS = {
+    *field_types(UnifyTrainingArguments),
+    *_TASK_KEYS,
+    *STOCK_KEYS,
+    "tasks",
+    "data_dir",
+    "task_name",
+    "only_tasks",
+}
+_OF_THE_HUB = ("dataset_name", "dataset_config_name", "validation_split", "test_split")
 
 
 def _require_known(settings: Settings, known: set[str], where: str) -> None:
@@ -33,12 +42,16 @@ def _checked(settings: Settings, where: str) -> Settings:
     settings = {
         key[3:] if key in negated else key: False if key in negated else value for key, value in settings.items()
     }
+    if "sweep" in settings:
+        raise UsageError(f"There is a sweep{where}. Run it with `hf-unify sweep`.")
     _require_known(settings, _TOP_KEYS, where)
     tasks = settings.get("tasks", {})
     if not isinstance(tasks, dict) or not all(isinstance(task, dict) for task in tasks.values()):
         raise UsageError(f"tasks{where} must map each task's name to its keys, such as train_file.")
     for name, task in tasks.items():
-        _require_known(task, _TASK_KEYS, f" of task {name!r}{where}")
+        if not isinstance(task.get("local", {}), dict):
+            raise UsageError(f"local of task {name!r}{where} must map keys, such as train_file, to values.")
+        _require_known(task | task.get("local", {}), _TASK_KEYS | {"local"}, f" of task {name!r}{where}")
     return in_our_terms(settings)
 
 
@@ -55,6 +68,16 @@ def _located(settings: Settings, folder: Path) -> Settings:
         else {}
     )
     return settings | located
+
+
+def _with_local_files(settings: Settings) -> Settings:
+    """Each task that has `local` keys takes them in place of its Hub data set."""
+
+    def local(task: Settings) -> Settings:
+        return {key: value for key, value in task.items() if key not in _OF_THE_HUB} | task["local"]
+
+    tasks = {name: local(task) for name, task in settings.get("tasks", {}).items() if "local" in task}
+    return settings | {"tasks": settings["tasks"] | tasks} if tasks else settings
 
 
 def read_run(argv: Sequence[str], kind: str | None = None) -> Run:
@@ -74,7 +97,8 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
     home = Path() if path is None or is_stock else path.parent
     given_dir = typed("data_dir", settings.get("data_dir"), str | None, "")
     data_dir = None if given_dir is None else (Path() if "data_dir" in flags else home) / Path(given_dir).expanduser()
-    saved, flags = _located(saved, data_dir or home), _located(flags, data_dir or Path())
+    saved = _located(saved, home) if data_dir is None else _located(_with_local_files(saved), data_dir)
+    flags = _located(flags, data_dir or Path())
     settings = merged(saved, flags)
     if is_stock:
         settings = with_stock_defaults(settings, kind or settings.get("kind"))
@@ -87,6 +111,10 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
             if not flags["tasks"][name].keys() & {*_FILE_KEYS, "dataset_name"}:
                 raise UsageError(f"The flags name the unknown task {name!r}. {suggestion(name, saved['tasks'])}")
     names = list(dict.fromkeys([*presets, *settings.get("tasks", {})]))
+    if only := typed("only_tasks", settings.get("only_tasks"), list[str] | None, ""):
+        for name in only:
+            require_choice("task in only_tasks", name, names)
+        names = only
     if not names:
         if not settings.keys() & {*_FILE_KEYS, "dataset_name"}:
             raise UsageError(

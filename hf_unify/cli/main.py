@@ -12,6 +12,7 @@ from ..modeling.errors import UsageError
 # Each is a module here, with `main(argv)`.
 COMMANDS = {
     "train": "train, evaluate and predict, from a config or flags",
+    "sweep": "train a grid or list of settings over seeds, and compare them",
     "check": "read a config's data and report on it; train nothing",
     "evaluate": "print a model's metrics on a labelled file",
     "predict": "write a model's answers for a file",

@@ -31,7 +31,10 @@ def parse_yaml(text: str) -> Any:
     return yaml.load(text, _TextLoader)
 
 
-def read_settings(path: Path) -> Settings:
+def read_settings(path: Path, extending: tuple[Path, ...] = ()) -> Settings:
+    """A config, laid over the one that it `extends`."""
+    if path.resolve() in extending:
+        raise UsageError(f"{path} extends itself.")
     try:
         text = path.read_text(encoding="utf-8-sig")
         settings = json.loads(text) if path.suffix.lower() == ".json" else parse_yaml(text)
@@ -43,7 +46,9 @@ def read_settings(path: Path) -> Settings:
         raise UsageError(
             f"{path} is not a config, which maps keys to values. For a data file, use --train_file {path}."
         )
-    return settings
+    if (base := settings.pop("extends", None)) is None:
+        return settings
+    return merged(read_settings(path.parent / str(base), (*extending, path.resolve())), settings)
 
 
 def _is_flag(argument: str) -> bool:
@@ -63,15 +68,17 @@ def parse_command_line(argv: Sequence[str]) -> tuple[Path | None, Settings]:
         values = [value] if equals else []
         while arguments and not equals and not _is_flag(arguments[0]):
             values.append(arguments.pop(0))
-        *parents, key = name.split(".")
-        key = key if parents[2:] else key.replace("-", "_")
-        inner = flags
-        for parent in parents:
-            inner = inner.setdefault(parent, {})
-            if not isinstance(inner, dict):
-                raise UsageError(f"--{name} reaches into {parent}, which another flag has set as a whole.")
-        inner[key] = values[0] if len(values) == 1 else values or True
+        flags = merged(flags, nested(name, values[0] if len(values) == 1 else values or True))
     return path, flags
+
+
+def nested(dotted: str, value: Any) -> Settings:
+    *parents, key = dotted.split(".")
+    # Deeper than a task's own keys, the names are the user's labels.
+    found = {key if parents[2:] else key.replace("-", "_"): value}
+    for parent in reversed(parents):
+        found = {parent: found}
+    return found
 
 
 def merged(base: Settings, overrides: Settings) -> Settings:

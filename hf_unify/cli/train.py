@@ -32,15 +32,18 @@ def main(argv: Sequence[str], kind: str | None = None, name: str = "hf-unify tra
     if shows_help(argv, name, "Trains, then evaluates and predicts wherever there are files for it."):
         return
     from rich.console import Console
+    from rich.table import Table
 
+    from ..reporting.scores import SCORE_HEADINGS, score_rows
     from ..training.run import execute
-    from ..training.summary import score_table
     from .config import read_run
 
     # Trainer prints its logs.
     with redirect_stdout(sys.stderr):
         tasks, metrics = execute(read_run(argv, kind))
     if metrics:
-        console = Console()
+        table, console = Table(*SCORE_HEADINGS, box=None, pad_edge=False), Console(markup=False, emoji=False)
+        for row in score_rows(tasks, metrics):
+            table.add_row(*row)
         console.width = console.width if console.is_terminal else 160
-        console.print(score_table(tasks, metrics))
+        console.print(table)

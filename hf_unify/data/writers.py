@@ -66,9 +66,9 @@ class _Table(PredictionWriter):
             self.keys = list({key: None for answer in answers for key in answer}) or [
                 f"{p}prediction" for p in prefixes
             ]
-            self.writer.writerow(map(_cell_text, distinct_names([*given, *self.keys])))
+            self.writer.writerow(map(cell_text, distinct_names([*given, *self.keys])))
         for *own, answer in zip(*given.values(), answers, strict=True):
-            self.writer.writerow(map(_cell_text, [*own, *map(answer.get, self.keys)]))
+            self.writer.writerow(map(cell_text, [*own, *map(answer.get, self.keys)]))
 
 
 class _Submission(PredictionWriter):
@@ -84,7 +84,7 @@ class _Submission(PredictionWriter):
             self.file.write(f"id \t Predicted_{_COURSE_HEADINGS.get(task.lower(), task.title())} \n")
             self.started = True
         for id_, answer in zip(ids, answers, strict=True):
-            self.file.write(" , ".join(" ".join(_cell_text(cell).split()) for cell in (id_, answer["prediction"])))
+            self.file.write(" , ".join(" ".join(cell_text(cell).split()) for cell in (id_, answer["prediction"])))
             self.file.write(" \n")
 
 
@@ -135,7 +135,7 @@ def _cells(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
-def _cell_text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(item, str) and not re.search(r"[,;|]", item) for item in value):
         value = ", ".join(value)
     text = "" if value is None else _json(value) if isinstance(value, list | dict) else str(value)

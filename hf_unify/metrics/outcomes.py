@@ -45,6 +45,11 @@ class Outcome:
     def labelled(self) -> list[int]:
         return [row for row, target in enumerate(self.targets) if target is not None]
 
+    @cached_property
+    def scored(self) -> tuple[np.ndarray, np.ndarray]:
+        """A sentence task's logits and references, for the labelled rows."""
+        return self.outputs[self.labelled], kind_of(self.task).references([self.targets[row] for row in self.labelled])
+
     @property
     def ids(self) -> list[Any]:
         return _values(self.examples, "id")
@@ -56,6 +61,14 @@ class Outcome:
         """With `loss`, and `baseline`: the main metric of always giving the commonest answer."""
         raise NotImplementedError
 
+    def with_task(self, task: Task) -> "Outcome":
+        """The same outputs under other thresholds."""
+        return replace(self, task=task)
+
+    def test_metrics(self) -> dict[str, float]:
+        """The metrics with nothing in them that is tuned on these rows."""
+        return self.metrics()
+
     def fit(self) -> dict[str, float]:
         """The task's threshold, temperature and shift, fitted to these rows, where it has not set them."""
         raise NotImplementedError
@@ -66,16 +79,11 @@ class Outcome:
 
 
 class SentenceOutcome(Outcome):
-    @cached_property
-    def _scored(self) -> tuple[np.ndarray, np.ndarray]:
-        references = sentence_kind_of(self.task).references([self.targets[row] for row in self.labelled])
-        return self.outputs[self.labelled], references
-
     def records(self) -> list[Record]:
         return sentence_kind_of(self.task).records(self.outputs)
 
     def metrics(self) -> dict[str, float]:
-        kind, (logits, references) = sentence_kind_of(self.task), self._scored
+        kind, (logits, references) = sentence_kind_of(self.task), self.scored
         metrics = compute_metrics(kind.metric_names, kind.predictions(logits), references)
         constant = np.broadcast_to(kind.majority(references), references.shape)
         [metrics["baseline"]] = compute_metrics([kind.main_metric], constant, references).values()
@@ -85,10 +93,10 @@ class SentenceOutcome(Outcome):
         return metrics if error is None else metrics | {"calibration_error": error}
 
     def fit(self) -> dict[str, float]:
-        return sentence_kind_of(self.task).calibrate(*self._scored)
+        return sentence_kind_of(self.task).calibrate(*self.scored)
 
     def after_fitting(self, fitted: Task) -> dict[str, float]:
-        before, after = self.metrics(), replace(self, task=fitted).metrics()
+        before, after = self.metrics(), self.with_task(fitted).metrics()
         if fitted.fitted:
             after["calibration_error_before"] = before["calibration_error"]
         if "threshold" in fitted.fitted:
@@ -110,9 +118,13 @@ class SpanOutcome(Outcome):
         return span_answers(self.outputs, _values(self.features, "example"), self._contexts, self.top_k)
 
     @cached_property
+    def golds(self) -> list[list[str]]:
+        return [[gold["text"] for gold in self.targets[row]] for row in self.labelled]
+
+    @cached_property
     def _results(self) -> tuple[dict[str, float], float | None]:
         answers = [self.answers[row] for row in self.labelled]
-        golds = [[gold["text"] for gold in self.targets[row]] for row in self.labelled]
+        golds = self.golds
         characters = has_cjk(text for texts in golds for text in texts)
         metrics, threshold = span_results(
             [answer.spans[0].text if answer.spans else "" for answer in answers],
@@ -130,6 +142,15 @@ class SpanOutcome(Outcome):
 
     def metrics(self) -> dict[str, float]:
         return self._results[0]
+
+    def test_metrics(self) -> dict[str, float]:
+        kept = {
+            key: value for key, value in self.metrics().items() if not key.startswith(("best_", "tuned_", "crossfit_"))
+        }
+        if "threshold" not in self.task.fitted:
+            return kept
+        untuned = self.with_task(replace(self.task, threshold=None)).metrics()
+        return kept | {f"untuned_{key}": untuned[key] for key in kind_of(self.task).metric_names}
 
     def fit(self) -> dict[str, float]:
         threshold = self._results[1]

@@ -29,6 +29,7 @@ class TaskBatches(torch.utils.data.Dataset[dict[str, Any]]):
             "task": task.name,
             "labels": torch.tensor(kind.references(rows["target"]), dtype=kind.target_dtype),
             "weight": plan.weight * task.weight,
+            "update_weight": sum(share * self.model.tasks[name].weight for name, share in plan.update_shares.items()),
             "phrasing": phrasing,
             "seed": plan.seed,
         }

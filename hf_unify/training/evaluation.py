@@ -65,7 +65,7 @@ class EvaluationTrainer(Trainer):
             if self.args.calibrate and name in self.prepared.shares and (values := outcome.fit()):
                 self.unify_model.set_task(replace(outcome.task, fitted=sorted(values), **values))  # type: ignore[arg-type]
         metrics = {name: outcome.after_fitting(self.scored_task(name)) for name, outcome in outcomes.items()}
-        self.final_metrics = self._named("eval", outcomes, metrics, started)
+        self.final_metrics = self.named("eval", outcomes, metrics, started)
 
     def answerer(self) -> Answerer:
         answerer = Answerer(self.unify_model, self.args.precision, self.args.per_device_eval_batch_size)
@@ -100,7 +100,7 @@ class EvaluationTrainer(Trainer):
             outcomes[name] = outcome_of(model, task, examples, features, outputs, self.args.n_best_size)
         return outcomes
 
-    def _named(
+    def named(
         self, prefix: str, outcomes: dict[str, Outcome], metrics: dict[str, dict[str, float]], started: float
     ) -> dict[str, float]:
         rows = sum(len(outcome.labelled) for outcome in outcomes.values())
@@ -110,7 +110,7 @@ class EvaluationTrainer(Trainer):
 
     def score(self, outcomes: dict[str, Outcome], prefix: str, started: float) -> dict[str, float]:
         metrics = {name: outcome.metrics() for name, outcome in outcomes.items() if outcome.labelled}
-        return self._named(prefix, outcomes, metrics, started)
+        return self.named(prefix, outcomes, metrics, started)
 
     def evaluate(
         self, eval_dataset: TaskDatasets = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"

@@ -19,7 +19,7 @@ _WEIGHTS = ("model*.safetensors", "model.safetensors.index.json", "pytorch_model
 _RESULTS = (
     *(f"{stage}_results.json" for stage in ("train", "eval", "predict", "all")),
     *(f"{stage}_{name}.json" for stage in ("eval", "predict") for name in ("predictions", "nbest_predictions")),
-    *("eval_null_odds.json", "predict_null_odds.json", "predict_results_*.txt", "trainer_state.json"),
+    *("eval_null_odds.json", "predict_null_odds.json", "predict_results_*.txt", "trainer_state.json", "report.html"),
 )
 
 

@@ -10,6 +10,7 @@ from ..data.source import Source
 from ..data.writers import prediction_writer
 from ..modeling.errors import UsageError
 from ..modeling.task import Task
+from ..reporting.run_report import write_report
 from .lora import check_lora
 from .output_dir import remove_model, remove_results
 from .preparation import Preparation, prepare
@@ -53,7 +54,7 @@ def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
     """The tasks that were evaluated and their metrics; nothing on the ranks that do not report."""
     args, folder = run.args, Path(run.args.output_dir)
     resume = {"true": True, "false": None}.get(str(args.resume_from_checkpoint).lower(), args.resume_from_checkpoint)
-    has_training = any(source.train_file is not None or source.dataset_name for _, source in run.tasks)
+    has_training = any(source.offers_training for _, source in run.tasks)
     if run.stages.get("train", has_training):
         # The trainer checks these too, but only once the data is read and the encoder loaded.
         check_lora(args)
@@ -76,8 +77,12 @@ def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
         metrics = trainer.final_metrics or trainer.score(outcomes, "eval", started)
         metrics |= glue_keys(metrics, list(outcomes))
         trainer.save_metrics("eval", metrics)
-        for outcome in outcomes.values() if args.should_save and run.is_stock else ():
-            write_span_files(folder, "eval", outcome)
+        if args.should_save:
+            # The page goes with the saved model, so it has the thresholds that were fitted.
+            fitted = {name: outcome.with_task(trainer.scored_task(name)) for name, outcome in outcomes.items()}
+            write_report(folder / "report.html", fitted, metrics, trainer.state.log_history)
+            for outcome in outcomes.values() if run.is_stock else ():
+                write_span_files(folder, "eval", outcome)
     if run.stages.get("predict", True) and prepared.split("test"):
         _predict(trainer, run.is_stock)
     if args.push_to_hub and prepared.shares:
@@ -129,12 +134,6 @@ def _predict(trainer: UnifyTrainer, is_stock: bool) -> None:
         if is_stock:
             write_span_files(folder, "predict", outcome)
             write_glue_predictions(folder, name, outcome)
-    if any(outcome.labelled for outcome in outcomes.values()):
-        # Tuned figures are left out, since they would choose a threshold on the test file.
-        scores = trainer.score(outcomes, "predict", started)
-        kept = {
-            key: value
-            for key, value in scores.items()
-            if not any(part in key for part in ("_best_", "_tuned_", "_crossfit_"))
-        }
-        trainer.save_metrics("predict", kept)
+    scores = {name: outcome.test_metrics() for name, outcome in outcomes.items() if outcome.labelled}
+    if scores:
+        trainer.save_metrics("predict", trainer.named("predict", outcomes, scores, started))

@@ -14,6 +14,8 @@ class BatchPlan(NamedTuple):
     weight: float
     # For the batch's own random choices.
     seed: int
+    # Each task's share of the rows in this batch's update, on all ranks.
+    update_shares: dict[str, float]
 
 
 def task_shares(sizes: dict[str, int], mixing: str, temperature: float) -> dict[str, float]:
@@ -80,5 +82,12 @@ class TaskBatchSampler:
         step = self.ranks * self.accumulation
         for begin in range(0, len(batches), step):
             update = counts[begin : begin + step]
-            for (name, chosen), count in zip(batches[begin : begin + step], update, strict=True):
-                yield [BatchPlan(name, chosen, count * len(update) / sum(update), int(random.integers(2**31)))]
+            parts = [
+                (*batch, count / sum(update))
+                for batch, count in zip(batches[begin : begin + step], update, strict=True)
+            ]
+            shares = dict.fromkeys(self.draws, 0.0)
+            for name, _, share in parts:
+                shares[name] += share
+            for name, chosen, share in parts:
+                yield [BatchPlan(name, chosen, share * len(update), int(random.integers(2**31)), shares)]

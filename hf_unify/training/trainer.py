@@ -33,6 +33,7 @@ from .preparation import Preparation, prepare
 from .sampler import TaskBatchSampler
 from .stopping import StoppingTrainer
 from .training_args import UnifyTrainingArguments
+from .updates import UpdateTrainer
 from .warm_start import without_fit
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ logger = logging.getLogger(__name__)
 _NO_TRAINING_DATA = "No task has training data. Give a train_file or a train_dataset."
 
 
-class UnifyTrainer(HubTrainer, EvaluationTrainer, LoraTrainer, StoppingTrainer):
+class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, StoppingTrainer):
     """Trains on batches of one task each, and scores each task with its own metrics.
 
     `model` is one of our models, or an encoder's name; by default `args.model_name_or_path`. `tasks` are `Task`s, whose
@@ -177,20 +178,10 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, LoraTrainer, StoppingTrainer):
         self.batch_sampler.epoch = kwargs["epoch"]
         super()._run_epoch(**kwargs)
 
-    def create_optimizer(self, model: Any = None) -> Any:
-        """Trainer's optimizer, with the heads in groups of their own."""
-        if self.optimizer is None:
-            optimizer = super().create_optimizer(model)
-            heads = {id(parameter) for parameter in self.unify_model.heads.parameters()}
-            for group in list(optimizer.param_groups):
-                own = [parameter for parameter in group["params"] if id(parameter) in heads]
-                group["params"] = [parameter for parameter in group["params"] if id(parameter) not in heads]
-                optimizer.add_param_group(group | {"params": own, "lr": self.args.head_learning_rate})
-        return self.optimizer
-
     def compute_loss(self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, **_: Any) -> Any:
         inputs = dict(inputs)
         weight, seed, name = inputs.pop("weight"), inputs.pop("seed"), inputs["task"]
+        self.update_weight = inputs.pop("update_weight")
         negatives, labels = self.negatives.get(name), inputs["labels"]
         if negatives is not None:
             hot = labels if labels.ndim == 2 else torch.nn.functional.one_hot(labels, len(negatives.rivals))
@@ -233,4 +224,5 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, LoraTrainer, StoppingTrainer):
             self._merge_adapters()
             if self.eval_dataset:
                 self._calibrate_and_score()
+                self.record_scores()
         return output

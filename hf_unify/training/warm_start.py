@@ -59,7 +59,8 @@ def prepare_from(
     start: Start, pairs: list[tuple[Task, Source]], seed: int, trains: bool
 ) -> tuple[list[TaskData], dict[str, str]]:
     """The tasks' data, and for each task that continues one of the checkpoint's, the name of that one."""
-    saved, origins, merged = start.tasks, {}, []
+    saved, merged = start.tasks, []
+    origins: dict[str, str] = {}
     for task, source in pairs:
         has_training = trains and source.offers_training
         # A stock checkpoint's one head has no name, so it goes to the first task that it fits.

@@ -78,11 +78,15 @@ def test_accumulated_batches_make_the_same_update_as_one(make_trainer):
     torch.testing.assert_close(*map(weights, runs), atol=1e-5, rtol=0)
 
 
-def test_a_task_of_no_weight_changes_nothing(make_trainer):
-    trainer = make_trainer([Task("mood", label_column="mood", text_columns="text", weight=0)], weight_decay=0)
+@pytest.mark.parametrize("weight", [0, 1, 3])
+def test_a_tasks_weight_scales_its_step_even_when_that_is_clipped(make_trainer, weight):
+    task = Task("mood", label_column="mood", text_columns="text", weight=weight)
+    options = {"optim": "sgd", "learning_rate": 1, "warmup_steps": 0, "weight_decay": 0}
+    trainer = make_trainer([task], max_steps=1, max_grad_norm=0.01, **options)
     before = weights(trainer)
     trainer.train()
-    torch.testing.assert_close(weights(trainer), before, atol=0, rtol=0)
+    step = torch.cat([(now - before[name]).flatten() for name, now in weights(trainer).items()])
+    assert step.norm().item() == pytest.approx(0.01 * weight, rel=1e-2)
 
 
 def test_a_model_that_is_passed_in_is_the_one_trained(make_trainer, encoder_folder):

@@ -1,10 +1,9 @@
 """The table of scores that ends a run."""
 
-from rich.table import Table
-from rich.text import Text
-
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
+
+SCORE_HEADINGS = ("Task", "Metric", "Score", "Majority", "")
 
 
 def _remarks(task: Task, scores: dict[str, float]) -> str:
@@ -24,21 +23,14 @@ def _remarks(task: Task, scores: dict[str, float]) -> str:
     return "\n".join(remarks)
 
 
-def score_table(tasks: dict[str, Task], metrics: dict[str, float]) -> Table:
-    table = Table("Task", "Metric", "Score", "Majority", "", box=None, pad_edge=False)
+def score_rows(tasks: dict[str, Task], metrics: dict[str, float]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
     for name, task in tasks.items():
         prefix, main = f"eval_{name}_", kind_of(task).main_metric
         scores = {key.removeprefix(prefix): value for key, value in metrics.items() if key.startswith(prefix)}
         if main in scores:
             digits = 2 if kind_of(task).reads_spans else 3
-            cells = (
-                name,
-                main,
-                f"{scores[main]:.{digits}f}",
-                f"{scores['baseline']:.{digits}f}",
-                _remarks(task, scores),
+            rows.append(
+                (name, main, *(f"{scores[key]:.{digits}f}" for key in (main, "baseline")), _remarks(task, scores))
             )
-            table.add_row(*map(Text, cells))
-    if "eval_overall" in metrics:
-        table.add_row("overall", "", f"{metrics['eval_overall']:.3f}")
-    return table
+    return [*rows, ("overall", "", f"{metrics['eval_overall']:.3f}", "", "")] if rows else []

@@ -1,0 +1,128 @@
+"""Where a task's answers go wrong: a picture or table for its kind, and its most confident mistakes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from ..metrics.answer_text import exact_and_f1, has_cjk
+from ..metrics.outcomes import Outcome, SpanOutcome
+from ..modeling.kinds import sentence_kind_of
+from .charts import chart, confusion_matrix, render
+
+_MISTAKES_SHOWN = 15
+_CHARACTERS_SHOWN = 400
+# Past this, a matrix cannot be read, and the table of confusions stands alone.
+_MOST_LABELS_DRAWN = 150
+
+
+def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Markup:
+    rows = list(rows)
+    return render("table.html", title=title, headings=headings, rows=rows) if rows else Markup()
+
+
+def _mistakes(
+    outcome: Outcome, strengths: np.ndarray, heading: str, truth: Callable[[int], Any], said: Callable[[int], Any]
+) -> Markup:
+    """`strengths` is 0 for each right answer. All three go by a row's place among the labelled ones."""
+    worst = [int(at) for at in np.argsort(-strengths, kind="stable")[:_MISTAKES_SHOWN] if strengths[at] > 0]
+    rows = []
+    for at in worst:
+        example = outcome.examples[outcome.labelled[at]]
+        texts = (example[name] for name in ("text", "text_pair") if name in example)
+        shown = "\n".join(text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}…" for text in texts)
+        rows.append((shown, truth(at), said(at), float(strengths[at])))
+    return table("The most confident mistakes", ("Text", "True", "Predicted", heading), rows)
+
+
+def _classes(outcome: Outcome) -> list[Markup]:
+    kind, labels = sentence_kind_of(outcome.task), outcome.task.labels or []
+    logits, truths = outcome.scored
+    said = kind.predictions(logits)
+    pairs, counts = np.unique(np.stack([truths, said], axis=1), axis=0, return_counts=True)
+    parts = []
+    if len(labels) <= _MOST_LABELS_DRAWN:
+        matrix = np.zeros((len(labels), len(labels)), dtype=int)
+        matrix[pairs[:, 0], pairs[:, 1]] = counts
+        parts.append(confusion_matrix(labels, matrix))
+    if len(labels) > 5:
+        ranked = [at for at in np.argsort(-counts, kind="stable") if pairs[at, 0] != pairs[at, 1]][:_MISTAKES_SHOWN]
+        rows = [(labels[pairs[at, 0]], labels[pairs[at, 1]], int(counts[at])) for at in ranked]
+        parts.append(table("The commonest confusions", ("True", "Predicted", "Rows"), rows))
+    strengths = np.zeros(len(truths))
+    strengths[said != truths] = [record["score"] for record in kind.records(logits[said != truths])]
+    return [*parts, _mistakes(outcome, strengths, "Score", lambda at: labels[truths[at]], lambda at: labels[said[at]])]
+
+
+def _label_sets(outcome: Outcome) -> list[Markup]:
+    kind, labels = sentence_kind_of(outcome.task), np.array(outcome.task.labels)
+    logits, marks = outcome.scored
+    truths, said = marks.astype(bool), kind.predictions(logits).astype(bool)
+    hits, wanted, given = (truths & said).sum(0), truths.sum(0), said.sum(0)
+    f1 = 2 * hits / (wanted + given).clip(min=1)
+    rows = zip(*(column.tolist() for column in (labels, hits, wanted - hits, given - hits, f1)), strict=True)
+    scores = np.array([list(record["scores"].values()) for record in kind.records(logits)])
+    strengths = (np.abs(scores - truths) * (truths != said)).max(1)
+    return [
+        table("By label", ("Label", "Found", "Missed", "False", "F1"), rows),
+        _mistakes(
+            outcome,
+            strengths,
+            "Score",
+            lambda at: ", ".join(labels[truths[at]]),
+            lambda at: ", ".join(labels[said[at]]),
+        ),
+    ]
+
+
+def _numbers(outcome: Outcome) -> list[Markup]:
+    logits, truths = outcome.scored
+    said = sentence_kind_of(outcome.task).predictions(logits)
+    return [
+        chart("Predicted against true scores", "true", {"rows": list(zip(truths, said, strict=True))}, scatter=True),
+        _mistakes(outcome, np.abs(said - truths), "Error", lambda at: float(truths[at]), lambda at: float(said[at])),
+    ]
+
+
+def _spans(outcome: Outcome) -> list[Markup]:
+    assert isinstance(outcome, SpanOutcome)
+    answers, all_records = [outcome.answers[row] for row in outcome.labelled], outcome.records()
+    records, golds = [all_records[row] for row in outcome.labelled], outcome.golds
+    characters = has_cjk(text for texts in golds for text in texts)
+
+    def f1_of(texts: Iterable[str]) -> np.ndarray:
+        return np.array([exact_and_f1(text, gold, characters)[1] for text, gold in zip(texts, golds, strict=True)])
+
+    answered = f1_of(answer.spans[0].text if answer.spans else "" for answer in answers)
+    abstained, odds = f1_of([""] * len(golds)), np.array([answer.null_odds for answer in answers])
+    finite = odds[np.isfinite(odds)] if np.isfinite(odds).any() else np.zeros(1)
+    points = [
+        (cut, 100 * np.where(odds > cut, abstained, answered).mean())
+        for cut in np.linspace(finite.min(), finite.max(), 200)
+    ]
+    wrong = f1_of(record["prediction"] for record in records) == 0
+    return [
+        chart("F1 against the no-answer threshold", "threshold", {"F1": points}),
+        _mistakes(
+            outcome,
+            wrong * np.array([record["score"] for record in records]),
+            "Score",
+            lambda at: golds[at][0] if golds[at] else "(no answer)",
+            lambda at: records[at]["prediction"] or "(no answer)",
+        ),
+    ]
+
+
+_BY_KIND = {
+    "classification": _classes,
+    "binary": _classes,
+    "multi_label": _label_sets,
+    "regression": _numbers,
+    "span": _spans,
+}
+
+
+def diagnose(outcome: Outcome) -> list[Markup]:
+    parts = _BY_KIND.get(outcome.task.kind or "")
+    return parts(outcome) if parts else []

@@ -1,0 +1,84 @@
+"""A sweep's results: a table of means and spreads, and learning curves by task."""
+
+import csv
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from ..data.writers import cell_text
+from ..modeling.kinds import kind_of
+from ..modeling.task import Task
+from .charts import chart
+from .curves import curve
+
+
+def _load(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def _main_metrics(folders: list[Path]) -> list[str]:
+    tasks = [Task(**task) for folder in folders for task in _load(folder / "config.json")["tasks"]]
+    keys = list(dict.fromkeys(f"{task.name}_{kind_of(task).main_metric}" for task in tasks))
+    return [*keys, "overall"] if len(keys) > 1 else keys
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*|<>\[\]&]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+
+
+def _number(value: float, like: float) -> str:
+    return f"{value:.2f}" if abs(like) > 1 else f"{value:.3f}"
+
+
+def _scores(folder: Path) -> dict[str, float]:
+    """Validation scores by their bare names, and test scores as `predict_*`."""
+    return {key.removeprefix("eval_"): value for key, value in _load(folder / "all_results.json").items()}
+
+
+def write_tables(
+    folder: Path,
+    finished: dict[str, list[Path]],
+    seed_count: int,
+    metrics: list[str] | None,
+    published: dict[str, dict[str, float]],
+) -> str:
+    """Writes results.md, results.csv and a chart for each metric. `finished` holds each setting's run folders."""
+    metrics = metrics or _main_metrics([run for runs in finished.values() for run in runs])
+    lines, records = [["Run", "Seeds", *map(_markdown, metrics)], ["---"] * (2 + len(metrics))], []
+    for name, runs in finished.items():
+        scores, cells = [_scores(run) for run in runs], []
+        for metric in metrics:
+            values, theirs = [score[metric] for score in scores if metric in score], published.get(name, {}).get(metric)
+            mean, spread = fmean(values) if values else None, stdev(values) if len(values) > 1 else None
+            records.append([name, metric, len(values), mean, spread, theirs])
+            cell = (
+                "" if mean is None else _number(mean, mean) + ("" if spread is None else f" ± {_number(spread, mean)}")
+            )
+            cells.append(cell if theirs is None else f"{cell} ({_number(theirs, theirs)})".strip())
+        lines.append([_markdown(name), f"{len(runs)} of {seed_count}", *cells])
+    note = "Means over seeds, ± the standard deviation." + (" Published figures are in brackets." if published else "")
+    text = "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{note}\n"
+    (folder / "results.md").write_text(text, encoding="utf-8")
+    with open(folder / "results.csv", "w", encoding="utf-8", newline="") as file:
+        rows = [["run", "metric", "seeds", "mean", "standard_deviation", "published"], *records]
+        csv.writer(file).writerows([map(cell_text, row) for row in rows])
+    _write_curves(folder, finished, metrics)
+    return text
+
+
+def _write_curves(folder: Path, finished: dict[str, list[Path]], metrics: list[str]) -> None:
+    histories = {
+        name: [_load(run / "trainer_state.json")["log_history"] for run in runs] for name, runs in finished.items()
+    }
+    for metric in metrics:
+        series = {}
+        for name, seeds in histories.items():
+            by_step = defaultdict(list)
+            for step, value in (point for history in seeds for point in curve(history, f"eval_{metric}")):
+                by_step[step].append(value)
+            series[name] = [(step, fmean(values)) for step, values in sorted(by_step.items())]
+        if picture := chart(metric, "step", series):
+            (folder / f"curve_{metric}.svg").write_text(picture, encoding="utf-8")

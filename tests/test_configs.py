@@ -1,0 +1,77 @@
+"""Every shipped config runs for a few steps, on a tiny encoder and made-up files of the layout that it reads."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hf_unify.cli.config import build_run
+from hf_unify.cli.settings import merged, read_settings
+from hf_unify.cli.sweep_plan import Sweep
+from hf_unify.training.run import execute
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+CONFIGS = [
+    path
+    for folder in ("configs", "benchmarks")
+    for path in sorted((ROOT / folder).rglob("*.yaml"))
+    if path.parent.name != "accelerate"
+]
+
+
+def runs_of(path):
+    saved = read_settings(path)
+    variants = Sweep.read(saved.pop("sweep")).variants() if "sweep" in saved else {"run": {}}
+    return [pytest.param(path, saved, overrides, id=f"{path.stem}: {name}") for name, overrides in variants.items()]
+
+
+@pytest.fixture(scope="module")
+def data_dir(tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("layouts"), tiny.sentence_rows(30)
+    pairs = [{"sentence1": row["text"], "sentence2": row["other"]} for row in rows]
+    tables = {
+        "ids-sst-{}.csv": [{"sentence": row["text"], "sentiment": at % 5} for at, row in enumerate(rows)],
+        "quora-{}.csv": [pair | {"is_duplicate": at % 2} for at, pair in enumerate(pairs)],
+        "sts-{}.csv": [pair | {"similarity": at / 6} for at, pair in enumerate(pairs)],
+        "banking77/{}.csv": [{"text": row["text"], "category": row["topic"]} for row in rows],
+        "glue/SST-2/{}.tsv": [{"sentence": row["text"], "label": row["mood"]} for row in rows],
+        "glue/RTE/{}.tsv": [
+            pair | {"label": ["entailment", "not_entailment"][at % 2]} for at, pair in enumerate(pairs)
+        ],
+    }
+    emotions = "".join(f"{row['text']}\t{at % 28},27\t{row['id']}\n" for at, row in enumerate(rows))
+    questions = [row | {"question": rows[at]["text"]} for at, row in enumerate(tiny.span_rows(30))]
+    for place in (folder, *(folder / name for name in ("cs224n", "goemotions", "squad2/by_article"))):
+        for name, table in tables.items():
+            (place / name).parent.mkdir(parents=True, exist_ok=True)
+            for split in ("train", "dev"):
+                tiny.write_csv(place / name.format(split), table)
+                (place / f"{split}.tsv").write_text(emotions)
+        for name in ("train", "validation", "train-v2.0", "dev-v2.0"):
+            (place / f"{name}.json").write_text(json.dumps(questions))
+    return folder
+
+
+@pytest.mark.parametrize(("path", "saved", "overrides"), [run for path in CONFIGS for run in runs_of(path)])
+def test_it_trains_and_scores_every_task(path, saved, overrides, encoder_folder, data_dir, tmp_path):
+    flags = {"model_name_or_path": encoder_folder(), "output_dir": str(tmp_path), "max_steps": 8, "disable_tqdm": True}
+    flags |= {"max_train_samples": 8, "max_eval_samples": 8, "save_only_model": True}
+    flags |= {} if path.parent.name == "demo" else {"data_dir": str(data_dir)}
+    tasks, metrics = execute(build_run(saved, merged(overrides, flags), path))
+    assert tasks
+    assert all(metrics[f"eval_{name}_loss"] > 0 for name in tasks)
+
+
+def test_the_first_papers_settings_keep_our_defaults_out(tmp_path):
+    path = ROOT / "configs/papers/unified_qa_head.yaml"
+    run = build_run(read_settings(path), {"output_dir": str(tmp_path)}, path)
+    args = run.args
+    assert (args.learning_rate, args.head_learning_rate, args.adam_epsilon) == (1e-5, 1e-5, 1e-6)
+    assert (args.warmup_steps, args.weight_decay, args.head_dropout, args.calibrate) == (0, 0, 0.3, False)
+    assert (args.question_layout, args.lr_scheduler_type, args.per_device_train_batch_size) == (
+        "separate",
+        "constant",
+        16,
+    )
+    assert [source.dataset_name for _, source in run.tasks] == ["SetFit/sst5", "nyu-mll/glue", "nyu-mll/glue"]
