@@ -124,7 +124,7 @@ def stock(work: Workload, folder: str, batches: str = "sorted", **options: Any) 
 
 
 def stock_five_passes(work: Workload, folder: str, **options: Any) -> list[float]:
-    """The paper's question head from stock parts: a pair for each label, and as many to a step as ours has."""
+    """The paper's question head from stock parts: a pair for each label, with as many to a step as ours."""
     labels = work.task.labels or []
     rows = [
         {

@@ -57,7 +57,7 @@ def _checked(settings: Settings, where: str) -> Settings:
 
 def _located(settings: Settings, folder: Path) -> Settings:
     """With its data paths, and those of its tasks, starting at `folder`."""
-    located = {
+    located: Settings = {
         key: str(folder / Path(settings[key]).expanduser()) for key in _FILE_KEYS if isinstance(settings.get(key), str)
     }
     name = settings.get("dataset_name")
@@ -106,10 +106,10 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
 
     stages = {stage: asked.get(stage, False) for stage in STAGES} if is_stock else asked
     presets = _presets(settings, data_dir)
-    if unknown := flags.get("tasks", {}).keys() - saved.get("tasks", flags.get("tasks", {})).keys() - presets.keys():
-        for name in unknown:
-            if not flags["tasks"][name].keys() & {*_FILE_KEYS, "dataset_name"}:
-                raise UsageError(f"The flags name the unknown task {name!r}. {suggestion(name, saved['tasks'])}")
+    known = [*presets, *saved.get("tasks", {})]
+    for name, own in flags.get("tasks", {}).items():
+        if known and name not in known and not own.keys() & {*_FILE_KEYS, "dataset_name"}:
+            raise UsageError(f"The flags name the unknown task {name!r}. {suggestion(name, known)}")
     names = list(dict.fromkeys([*presets, *settings.get("tasks", {})]))
     if only := typed("only_tasks", settings.get("only_tasks"), list[str] | None, ""):
         for name in only:
@@ -127,16 +127,13 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
     for name in names:
         # From weakest to strongest: the config's top level, its task, a plain flag, a flag for the task.
         layers = (settings, saved.get("tasks", {}).get(name, {}), flags, flags.get("tasks", {}).get(name, {}))
-        own: Settings = {}
+        own = {}
         for layer in layers:
             own = merged(own, {key: value for key, value in layer.items() if key in _TASK_KEYS})
         task, source = presets.get(name) or (Task(name), Source())
         where = f" of task {name!r}"
         task = Task(**task.to_dict() | typed_fields(Task, own, where))
         source = replace(source, **typed_fields(Source, own, where))
-        if is_stock and task.kind == "regression":
-            # A preset's range would refuse nothing that the stock script takes.
-            task = replace(task, bounded=False)
         pairs.append((task, _for_stages(source, stages, args)))
     return Run(args, [pair for pair in pairs if _has_data(pair[1])] or pairs, stages, is_stock)
 

@@ -96,7 +96,7 @@ class FusedForward:
     def run(
         self, layer: Layer, hidden: torch.Tensor, packing: Packing, dtype: torch.dtype, first_only: bool
     ) -> torch.Tensor:
-        """(tokens, width) to the same, or to (sequences, width). Products run in `dtype`, the residual stream does not."""
+        """(tokens, width) to the same, or to (sequences, width). Only the products run in `dtype`."""
         qkv = self.project(hidden.to(dtype), layer.query, layer.key, layer.value)
         dropout = layer.attention_dropout
         attended = packing.attend(

@@ -25,8 +25,6 @@ from .span_heads import build_span_head
 from .stock import load_stock
 from .task import Task
 
-SENTENCE_LENGTH, SPAN_LENGTH = 256, 384
-
 
 @dataclass
 class TaskOutput(ModelOutput):
@@ -36,11 +34,11 @@ class TaskOutput(ModelOutput):
     logits: Any = None
 
 
-def with_length(task: Task, encoder_config: Any) -> Task:
-    """The task with a `max_seq_length` that the encoder can take."""
-    limit = getattr(encoder_config, "max_position_embeddings", SPAN_LENGTH) - first_position(encoder_config)
-    wanted = task.max_seq_length or (SPAN_LENGTH if kind_of(task).reads_spans else SENTENCE_LENGTH)
-    return replace(task, max_seq_length=min(wanted, limit))
+def with_defaults(task: Task, encoder_config: Any) -> Task:
+    """The task with its kind's defaults, and a `max_seq_length` that the encoder can take."""
+    task = replace(task, **{key: value for key, value in kind_of(task).defaults.items() if getattr(task, key) is None})
+    limit = getattr(encoder_config, "max_position_embeddings", 512) - first_position(encoder_config)
+    return replace(task, max_seq_length=min(task.max_seq_length or limit, limit))
 
 
 class UnifyModel(PortableModel):
@@ -165,7 +163,7 @@ class UnifyModel(PortableModel):
         self.config.tasks = [task.to_dict() for task in self.tasks.values()]
 
     def complete(self, task: Task) -> Task:
-        return with_length(task, self.config.encoder_config)
+        return with_defaults(task, self.config.encoder_config)
 
     def task_named(self, name: str | Task | None) -> Task:
         if isinstance(name, Task):

@@ -52,7 +52,7 @@ def _is_asked_by(trained: Task, new: Task, question: Question) -> bool:
     if not (question.instructions in trained.phrasings if question.instructions else question.name == trained.name):
         return False
     if trained.kind == "regression":
-        return question.type == "score" and trained.bounded
+        return question.type == "score" and bool(trained.bounded)
     if question.type == "noul":
         return trained.kind == new.kind == "binary"
     same_labels = set(trained.labels or []) == set(new.labels or [])

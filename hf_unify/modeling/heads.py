@@ -1,4 +1,7 @@
-"""Heads that score a whole text (Yiorkadjis and Wang, "Unifying Different NLP Tasks with A Question-answering Model")."""
+"""Heads that score a whole text.
+
+After Yiorkadjis and Wang, "Unifying Different NLP Tasks with A Question-answering Model".
+"""
 
 import torch
 from torch import nn

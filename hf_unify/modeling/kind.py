@@ -26,6 +26,8 @@ class Kind(ABC):
 
     # The first is the main metric, unless the task names another.
     metric_names: tuple[str, ...]
+    # For the fields that neither the user nor a checkpoint has set.
+    defaults: dict[str, Any] = {"max_seq_length": 256}
     reads_spans = False
     target_dtype = torch.float32
     # Whether the kind has a logit, and so a question, for each label.

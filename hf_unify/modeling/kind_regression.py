@@ -19,16 +19,19 @@ _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 class Regression(SentenceKind):
     metric_names = ("pearson", "spearmanr")
+    defaults = SentenceKind.defaults | {"loss": "l1", "bounded": True}
 
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
-        require_choice("loss", self.task.loss, _LOSSES)
+        if self.task.loss is not None:
+            require_choice("loss", self.task.loss, _LOSSES)
         if self.task.range is not None:
             return self.task
         cells = [spelling(cell) for cell in (*training, *validation)]
         with_comma = [cell for cell in cells if "," in cell]
         if with_comma and all(_THOUSANDS.fullmatch(cell) for cell in with_comma):
             raise UsageError(
-                f"The comma in {with_comma[0]!r} could mark decimals or thousands. Set range: [lowest, highest] to say which."
+                f"The comma in {with_comma[0]!r} could mark decimals or thousands. "
+                "Set range: [lowest, highest] to say which."
             )
         numbers = [number for cell in cells if (number := parse_number(cell)) is not None]
         if len(set(numbers)) < 2:
@@ -51,7 +54,7 @@ class Regression(SentenceKind):
         inside = [number for number in numbers if low <= number <= high]
         if len(inside) > 1:
             raise UsageError(f"The comma in {text!r} could mark decimals or thousands. Write the score without it.")
-        if not inside and self.task.bounded:
+        if not inside and self.task.bounded is not False:
             raise UsageError(
                 f"The score {text} is outside the range [{low:g}, {high:g}]. Correct the row, or widen range."
             )
@@ -67,7 +70,7 @@ class Regression(SentenceKind):
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         # The question head learns on a scale of 0 to 1, and a head of the task's own on the task's scale.
         unit = self.ends[1] - self.ends[0] if by_question else 1.0
-        return _LOSSES[self.task.loss](self.values(logits) / unit, targets.to(logits.dtype) / unit)
+        return _LOSSES[str(self.task.loss)](self.values(logits) / unit, targets.to(logits.dtype) / unit)
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return self.values(torch.tensor(logits, dtype=torch.float64)).numpy()

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .base_model import UnifyModel, with_length
+from .base_model import UnifyModel, with_defaults
 from .configuration import QAHeadConfig
 from .encoding import Tokens, encode
 from .errors import UsageError
@@ -61,7 +61,7 @@ class QAHeadModel(UnifyModel):
 
     def _padded(self, questions: list[Question]) -> tuple[Tokens, torch.Tensor]:
         # The task's own length is for its texts.
-        longest = with_length(Task("question", "binary", max_seq_length=512), self.encoder.config).max_seq_length
+        longest = with_defaults(Task("question", "binary", max_seq_length=512), self.encoder.config).max_seq_length
         tokens, focus = pad_questions(self.featurizer, questions, longest or 0)
         return tokens.to(self.device), focus.to(self.device)
 

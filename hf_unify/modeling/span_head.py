@@ -11,7 +11,7 @@ from .packing import MASKED, rounded_size
 class SpanHead(nn.Module):
     """A start and an end logit for each token. A subclass adds a network of its own in `transform`.
 
-    With `residual`, the output layer reads the encoder's features beside that network's. Without, it is the paper's form.
+    With `residual`, the output layer reads the encoder's features beside that network's. The paper's does not.
     """
 
     reads: Reads = "tokens"
@@ -22,7 +22,7 @@ class SpanHead(nn.Module):
         self.transformed_output = nn.Linear(transformed_size, 2) if transformed_size else None
 
     def transform(self, hidden: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        """(rows, length, hidden_size), zero at the padding, and its mask (rows, length, 1) to (rows, length, transformed_size)."""
+        """(rows, length, hidden_size), zero where `mask` (rows, length, 1) is, to (rows, length, transformed_size)."""
         raise NotImplementedError
 
     def forward(self, hidden: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:

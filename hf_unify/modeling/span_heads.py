@@ -27,7 +27,7 @@ SPAN_HEADS: dict[str, type[SpanHead]] = {
 
 def check_span_head(task: Task) -> None:
     require_choice("span_head", task.span_head, SPAN_HEADS)
-    known = list(signature(SPAN_HEADS[task.span_head]).parameters)[1:]
+    known = list(signature(SPAN_HEADS[str(task.span_head)]).parameters)[1:]
     for option, value in task.head_options.items():
         require_choice(f"option of the {task.span_head} span head", option, known)
         sizes = value if isinstance(value, list | tuple) else [value]
@@ -37,4 +37,4 @@ def check_span_head(task: Task) -> None:
 
 def build_span_head(task: Task, hidden_size: int) -> SpanHead:
     check_span_head(task)
-    return SPAN_HEADS[task.span_head](hidden_size, **task.head_options)
+    return SPAN_HEADS[str(task.span_head)](hidden_size, **task.head_options)

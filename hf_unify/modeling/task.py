@@ -13,7 +13,7 @@ _LEAST = {"weight": 0, "doc_stride": 0, "positive_weight": 1e-6, "temperature": 
 
 @dataclass
 class Task:
-    """One task. Whatever is left as None is worked out from the data; docs/config.md describes each field."""
+    """One task. Whatever is left as None is worked out, inherited or a default; docs/config.md describes each field."""
 
     name: str
     kind: str | None = None
@@ -39,8 +39,8 @@ class Task:
     weight: float = 1.0
     class_weight: list[float] | dict[str, float] | str | None = None
     positive_weight: float | None = None
-    loss: str = "l1"
-    bounded: bool = True
+    loss: str | None = None
+    bounded: bool | None = None
 
     # Set by the user, or else fitted after training. `fitted` names the latter, which more training makes stale.
     threshold: float | None = None
@@ -48,7 +48,7 @@ class Task:
     logit_shift: float | None = None
     fitted: list[str] = field(default_factory=list)
 
-    span_head: str = "linear"
+    span_head: str | None = None
     head_options: dict[str, Any] = field(default_factory=dict)
     abstains: bool | None = None
     doc_stride: int | None = None

@@ -42,13 +42,13 @@ def make_windows(
 
     distinct = list(dict.fromkeys(contexts))
     tokenized = {
-        context: (featurizer.ids_of(encoding), *np.array(encoding.offsets, dtype=np.int32).reshape(-1, 2).T.copy())
+        context: (featurizer.ids_of(encoding), np.array(encoding.offsets, dtype=np.int32).reshape(-1, 2).T.copy())
         for context, encoding in zip(distinct, featurizer.encodings(distinct, offsets=True), strict=True)
     }
     windows = []
     for at, whole_question in enumerate(featurizer.token_ids([question.strip() for question in questions])):
         question = whole_question[:longest_question]
-        ids, starts, ends = tokenized[contexts[at]]
+        ids, (starts, ends) = tokenized[contexts[at]]
         room = room_for_both - len(question)
         overlap = min(DEFAULT_STRIDE, room // 2) if task.doc_stride is None else min(task.doc_stride, room * 3 // 4)
         given = (answers[at] if answers else None) or []

@@ -48,7 +48,7 @@ class _Axis:
 
 
 def chart(title: str, x_name: str, series: Mapping[str, Points], scatter: bool = False) -> Markup:
-    """A line for each series, or a scatter with the diagonal on which x equals y. Nothing, where there are no points."""
+    """A line for each series, or a scatter with the diagonal on which x equals y. Nothing without points."""
     finite = {name: [point for point in points if all(map(math.isfinite, point))] for name, points in series.items()}
     thinned = {name: points[:: -(-len(points) // _MOST_POINTS)] for name, points in finite.items() if points}
     if not thinned:

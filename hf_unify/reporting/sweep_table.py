@@ -63,8 +63,9 @@ def write_tables(
     text = "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{note}\n"
     (folder / "results.md").write_text(text, encoding="utf-8")
     with open(folder / "results.csv", "w", encoding="utf-8", newline="") as file:
-        rows = [["run", "metric", "seeds", "mean", "standard_deviation", "published"], *records]
-        csv.writer(file).writerows([map(cell_text, row) for row in rows])
+        writer = csv.writer(file)
+        writer.writerow(["run", "metric", "seeds", "mean", "standard_deviation", "published"])
+        writer.writerows(map(cell_text, record) for record in records)
     _write_curves(folder, finished, metrics)
     return text
 

@@ -13,7 +13,7 @@ from ..data.features import column, token_stats, tokenize
 from ..data.prepare import TaskData
 from ..data.report import data_report
 from ..data.source import Source
-from ..modeling.base_model import UnifyModel, with_length
+from ..modeling.base_model import UnifyModel, with_defaults
 from ..modeling.errors import UsageError, listing, require_choice
 from ..modeling.featurizer import Featurizer
 from ..modeling.kinds import kind_of
@@ -130,11 +130,11 @@ def _architecture(
 def _completed(task: Task, data: TaskData, saved: dict[str, Any], asks: bool) -> Task:
     kind = kind_of(task)
     require_choice(f"metric for task {task.name!r}:", kind.main_metric, kind.metric_names)
-    fitting = with_length(task, encoder_config_of(saved))
+    fitting = with_defaults(task, encoder_config_of(saved))
     if task.max_seq_length not in (None, fitting.max_seq_length):
         data.notes.append(f"max_seq_length is {fitting.max_seq_length}, the most that this encoder takes")
     if kind.reads_spans:
-        check_span_head(task)
+        check_span_head(fitting)
         if "train" in data.splits and task.abstains is None:
             shortest = pc.min(pc.list_value_length(column(data.splits["train"], "target"))).as_py()
             return replace(fitting, abstains=shortest == 0)

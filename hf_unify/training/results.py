@@ -13,7 +13,7 @@ _SPAN_KEYS = ("best_f1", "best_exact", "crossfit_f1", "HasAns_f1", "HasAns_exact
 def named_metrics(
     prefix: str, outcomes: dict[str, Outcome], metrics: dict[str, dict[str, float]], counted: list[str]
 ) -> dict[str, float]:
-    """`<prefix>_<task>_<metric>`, and the means over the `counted` tasks. A lone task's keys also stand without its name."""
+    """`<prefix>_<task>_<metric>`, and means over the `counted` tasks. A lone task's keys also stand bare."""
     named = {f"{prefix}_{task}_{key}": value for task, values in metrics.items() for key, value in values.items()}
     counted = [task for task in counted if task in metrics] or list(metrics)
     if not counted:

@@ -15,7 +15,7 @@ from .lora import check_lora
 from .output_dir import remove_model, remove_results
 from .preparation import Preparation, prepare
 from .resuming import is_inside, resume_point
-from .stock_outputs import glue_keys, write_glue_predictions, write_json, write_span_files
+from .stock_outputs import stock_keys, write_glue_predictions, write_json, write_span_files
 from .trainer import UnifyTrainer
 from .training_args import UnifyTrainingArguments
 
@@ -47,7 +47,9 @@ def _as_stock(task: Task) -> Task:
     """run_glue.py gives two classes a logit each, and regresses the raw score with a squared error."""
     if task.kind == "binary":
         return replace(task, kind="classification")
-    return replace(task, range=[0, 1], bounded=False, loss="mse") if task.kind == "regression" else task
+    if task.kind != "regression" or task.bounded:
+        return task
+    return replace(task, range=[0, 1], bounded=False, loss=task.loss or "mse")
 
 
 def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
@@ -75,7 +77,7 @@ def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
         started = time()
         outcomes = trainer.final_outcomes or trainer.outcomes("validation")
         metrics = trainer.final_metrics or trainer.score(outcomes, "eval", started)
-        metrics |= glue_keys(metrics, list(outcomes))
+        metrics |= stock_keys(metrics, list(outcomes))
         trainer.save_metrics("eval", metrics)
         if args.should_save:
             # The page goes with the saved model, so it has the thresholds that were fitted.

@@ -20,9 +20,13 @@ def write_json(path: Path, content: Any) -> None:
     path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def glue_keys(metrics: dict[str, float], names: list[str]) -> dict[str, float]:
-    """`eval_combined_score` for a task with several official metrics, and MNLI's keys that end in `_mm`."""
-    added = {}
+def stock_keys(metrics: dict[str, float], names: list[str]) -> dict[str, float]:
+    """`eval_combined_score` for a task with several official metrics, MNLI's `_mm` keys, and SQuAD 1.1's name."""
+    added = (
+        {"eval_exact_match": metrics["eval_exact"]}
+        if "eval_exact" in metrics and "eval_NoAns_total" not in metrics
+        else {}
+    )
     hosts = [name for name in names if name != _MISMATCHED]
     for name in hosts:
         official = [metrics.get(f"eval_{name}_{metric}") for metric in GLUE_METRICS.get(name, ())]

@@ -46,6 +46,9 @@ def _inherit(task: Task, saved: Task, trains: bool) -> Task:
     dropped |= {"head_options"} if "span_head" in given and task.span_head != saved.span_head else set()
     dropped |= {"abstains"} if trains else set()
     merged = Task(**{key: value for key, value in inherited.items() if key not in dropped} | given)
+    if saved.bounded is False and merged.bounded is False:
+        # Here the range limits nothing, and is only the scale that the head has learnt.
+        merged.range = saved.range
     merged.fitted = [name for name in merged.fitted if name not in given]
     return merged
 
@@ -118,7 +121,7 @@ def _label_rows(old: Task, new: Task) -> list[tuple[int, int]]:
 
 @torch.no_grad()
 def carry_head(old: UnifyModel, old_task: Task, new: UnifyModel, new_task: Task) -> bool:
-    """Copies a trained head, each label's row to that label's new place. Says whether the new head is trained throughout."""
+    """Copies a trained head, each label's row to its new place. Says whether the new head is trained throughout."""
     source, target = old.head_of(old_task), new.head_of(new_task)
     has_own_rows = kind_of(new_task).asks_each_label and new.head_key(new_task) == f"task_{new_task.name}"
     weights, fresh = source.state_dict(), target.state_dict()

@@ -205,3 +205,15 @@ def test_one_file_is_enough_and_predictions_keep_every_row(cli, encoder_folder, 
         ("c", "NA", ""),
     ]
     assert {row["prediction"] for row in written} <= set(tiny.TOPICS)
+
+
+def test_a_stock_regressor_keeps_its_scale_under_a_presets_range(cli, glue_folder, tmp_path):
+    folder = tiny.save_encoder(tmp_path / "stock", "bert", AutoModelForSequenceClassification, num_labels=1)
+    flags = ("--task_name", "stsb", "--data_dir", glue_folder, "--output_dir", tmp_path / "out", "--bf16", "false")
+    assert cli("train", "--model_name_or_path", folder, "--do_predict", *flags).status == 0
+    row = tiny.sentence_rows(1)[0]
+    inputs = tiny.wordpiece()(row["text"], row["other"], return_tensors="pt")
+    expected = AutoModelForSequenceClassification.from_pretrained(folder)(**inputs).logits.item()
+    assert tiny.read_jsonl(tmp_path / "out" / "predict_stsb.jsonl")[0]["prediction"] == pytest.approx(
+        expected, abs=1e-5
+    )

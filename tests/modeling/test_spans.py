@@ -73,7 +73,7 @@ def test_only_windows_that_hold_all_of_an_answer_get_it():
 
 def test_the_null_score_is_the_least_over_windows():
     context = "soup " * 4 + "bread " * 4
-    windows, tokens = windows_of(context, length=8, doc_stride=0)
+    windows, _ = windows_of(context, length=8, doc_stride=0)
     logits = torch.full((2, 8, 2), -9.0)
     logits[0, 0], logits[0, 3], logits[1, 0], logits[1, 3] = 4.5, 0.5, 1.0, 3.0
     answer = decode(context, windows, logits)

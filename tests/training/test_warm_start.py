@@ -69,3 +69,17 @@ def test_a_task_with_no_training_file_is_asked_zero_shot_or_refused(cli, write_c
     records = predictor.ask(predictor.tasks["unseen"].question, rows, labels=list(tiny.TOPICS))
     right = sum(record["prediction"] == row["topic"] for record, row in zip(records, rows, strict=True))
     assert scores["eval_unseen_accuracy"] == right / 36
+
+
+def test_what_the_user_sets_wins_over_the_checkpoint_even_where_it_is_the_default(cli, write_config, tmp_path):
+    first = write_config(tmp_path, ["where", "match"], max_steps=2, span_head="cnn", loss="mse")
+    assert cli("train", first).status == 0
+    for flags, expected in (([], ("cnn", "mse")), (["--span_head", "linear", "--loss", "l1"], ("linear", "l1"))):
+        folder = tmp_path / expected[0]
+        cli(
+            "train",
+            write_config(folder, ["where", "match"], max_steps=2, model_name_or_path=str(tmp_path / "out")),
+            *flags,
+        )
+        tasks = MultiHeadModel.from_pretrained(folder / "out").tasks
+        assert (tasks["where"].span_head, tasks["match"].loss) == expected
