@@ -1,11 +1,15 @@
 """`hf-unify export`."""
 
 import argparse
+import json
+import logging
 from collections.abc import Sequence
 from importlib import import_module
 
 from ..inference.export_folder import new_folder
 from ..modeling.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 # Each is a flag, and a module `inference/export_<mode>.py` with `export(model, folder, ...)`.
 MODES = {
@@ -14,17 +18,44 @@ MODES = {
 }
 
 
+def _export_graph(options: argparse.Namespace) -> None:
+    with new_folder(options.out) as folder:
+        from ..inference.export_runtime import export
+        from ..modeling.models import load_model
+
+        changes = export(load_model(options.model).float(), folder, options.int8, options.validation_file)
+    logger.info("Wrote %s, in %s.", options.out, "int8" if options.int8 else "float")
+    if changes:
+        print(json.dumps(changes, indent=2))
+
+
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(prog="hf-unify export", description="Writes a model for other software to run.")
+    parser = argparse.ArgumentParser(
+        prog="hf-unify export",
+        description="Writes a model for Predictor, evaluate and predict to run on OpenVINO, or for other software.",
+    )
     parser.add_argument("model", metavar="MODEL", help="a folder or Hub id")
     parser.add_argument("out", metavar="OUT", help="a new or empty folder")
-    modes = parser.add_mutually_exclusive_group(required=True)
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--int8", action="store_true", help="an OpenVINO export that is faster and smaller than float")
     for mode, summary in MODES.items():
         modes.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode, help=summary)
     parser.add_argument("--task", help="for --stock, where the model has several")
+    parser.add_argument(
+        "--validation_file",
+        action="append",
+        default=[],
+        metavar="[TASK=]FILE",
+        help="prints how the OpenVINO export changes the score on this file; may be repeated",
+    )
     options = parser.parse_args(argv)
     if options.task is not None and options.mode != "stock":
         raise UsageError("--task goes with --stock. Other exports hold every task.")
+    if options.mode is None:
+        _export_graph(options)
+        return
+    if options.validation_file:
+        raise UsageError(f"--validation_file is for the float and --int8 exports. --{options.mode} changes no score.")
 
     with new_folder(options.out) as folder:
         from ..modeling.models import load_model

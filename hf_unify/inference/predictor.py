@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
+from transformers import PreTrainedModel
 
 from ..fast import speed_up
 from ..fast.process import keep_freed_memory
@@ -15,9 +16,11 @@ from ..modeling.errors import UsageError
 from ..modeling.inputs import split_inputs
 from ..modeling.kind import Record
 from ..modeling.kinds import kind_of
+from ..modeling.loading import hub_options
 from ..modeling.models import load_model
 from ..modeling.questions import asked_task
 from ..modeling.task import Task
+from .exported_folder import export_config, load_export
 
 if TYPE_CHECKING:
     from ..data.source import Data, Source
@@ -28,7 +31,8 @@ class Predictor:
 
     def __init__(self, model: UnifyModel, precision: str | None = None, batch_size: int | None = None) -> None:
         self.model = model.eval()
-        speed_up(model.encoder)
+        if isinstance(model.encoder, PreTrainedModel):
+            speed_up(model.encoder)
         if model.device.type == "cpu":
             keep_freed_memory()
         self.answerer = Answerer(model, precision, batch_size)
@@ -40,10 +44,16 @@ class Predictor:
         device: str | torch.device | None = None,
         precision: str | None = None,
         batch_size: int | None = None,
-        **hub_options: Any,
+        **options: Any,
     ) -> Self:
-        """`name` is a folder or a Hub id: one of our checkpoints, or a stock one with a trained head."""
-        model = load_model(os.fspath(name), dtype=torch.float32, **hub_options)
+        """`name` is a folder or a Hub id: one of our checkpoints, an export, or a stock one with a trained head."""
+        name, hub = os.fspath(name), hub_options(options)
+        if saved := export_config(name, hub):
+            if str(device or "cpu") != "cpu":
+                raise UsageError(f"{name} is an export, which runs on the CPU. On {device}, use the original model.")
+            # `precision` is the graph's. The heads are too small to gain from it.
+            return cls(load_export(name, saved, precision, hub), "fp32", batch_size)
+        model = load_model(name, dtype=torch.float32, **options)
         device = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
         return cls(model.to(device), precision, batch_size)
 

@@ -80,12 +80,21 @@ def first_position(config: PreTrainedConfig) -> int:
     return config.pad_token_id + 1 if counts_from_padding else 0
 
 
+def encoder_inputs(config: PreTrainedConfig, tokens: Tokens) -> dict[str, torch.Tensor]:
+    inputs = {"input_ids": tokens.input_ids}
+    if getattr(config, "type_vocab_size", 0) > 1 and tokens.token_type_ids is not None:
+        inputs["token_type_ids"] = tokens.token_type_ids
+    return inputs
+
+
 def encode(encoder: PreTrainedModel, tokens: Tokens, reads: Reads, focus: torch.Tensor | None = None) -> torch.Tensor:
     """What a head `reads` of each row. A summary's mean is over `focus` (rows, length), or else all real tokens."""
     mask = tokens.attention_mask
-    inputs = {"input_ids": tokens.input_ids}
-    if getattr(encoder.config, "type_vocab_size", 0) > 1 and tokens.token_type_ids is not None:
-        inputs["token_type_ids"] = tokens.token_type_ids
+    # An export has a graph in its encoder's place.
+    if hasattr(encoder, "run_graph"):
+        hidden = encoder.run_graph(tokens, first_only=reads == "first")
+        return hidden if reads == "first" else read(hidden, mask, reads, focus)
+    inputs = encoder_inputs(encoder.config, tokens)
     if packs(encoder) and not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
         packing = Packing(tokens.mask_on_host(), mask.device, first_only=reads == "first")
         hidden = encoder(

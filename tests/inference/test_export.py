@@ -1,0 +1,219 @@
+import functools
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+
+import pytest
+import torch
+from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification
+
+from hf_unify import MultiHeadModel, Predictor, Task, UsageError
+from hf_unify.cli.main import main
+from hf_unify.modeling.span_heads import SPAN_HEADS
+from tests import tiny
+
+# Not `importorskip`: OpenVINO is imported only by the package, which turns its telemetry off first.
+if find_spec("openvino") is None:
+    pytest.skip("needs the export extra", allow_module_level=True)
+
+from hf_unify.inference import export_runtime, exported_encoder
+
+ROWS = [*tiny.sentence_rows(7, seed=5), {"text": "", "other": ""}]
+# The last context takes several windows.
+QUESTIONS = [*tiny.span_rows(4, seed=5), {"question": "Where?", "context": "we saw the soup " * 60 + "Oslo"}]
+
+
+def close(value, tolerance=1e-4):
+    if isinstance(value, dict):
+        return {key: close(item, tolerance) for key, item in value.items()}
+    if isinstance(value, list):
+        return [close(item, tolerance) for item in value]
+    return pytest.approx(value, abs=tolerance) if isinstance(value, float) else value
+
+
+def records(predictor):
+    return {
+        name: predictor.predict(name, QUESTIONS if task.kind == "span" else ROWS)
+        for name, task in predictor.tasks.items()
+    }
+
+
+def export_model(model, folder, **options):
+    folder.mkdir()
+    export_runtime.export(model, folder, **options)
+    return Predictor.from_pretrained(folder).model
+
+
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    @functools.cache
+    def folder(variant, *flags):
+        out = tmp_path_factory.mktemp("export")
+        assert main(["export", str(trained(variant)), str(out), *flags]) == 0
+        return out
+
+    return folder
+
+
+@pytest.mark.parametrize("family", tiny.PACKED_FAMILIES + tiny.PADDED_FAMILIES)
+def test_every_head_agrees_at_shapes_that_were_not_traced(encoder_folder, tmp_path, monkeypatch, family):
+    tasks = [*tiny.sentence_tasks(), *(Task(head, "span", span_head=head) for head in SPAN_HEADS)]
+    model = MultiHeadModel.from_encoder(encoder_folder(family), tasks)
+    # One trace serves both exports.
+    graph = export_runtime.trace(model.eval().encoder)
+    monkeypatch.setattr(export_runtime, "trace", lambda _: graph.clone())
+    in_float, in_int8 = export_model(model, tmp_path / "float"), export_model(model, tmp_path / "int8", int8=True)
+    reference = MultiHeadModel.from_encoder(encoder_folder(family), tasks, attn_implementation="eager").eval()
+    reference.heads.load_state_dict(model.heads.state_dict())
+
+    for lengths in ([21, 9, 4], [2], [128, 3]):
+        mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+        ids = torch.randint(5, 60, mask.shape).masked_fill(~mask, model.featurizer.pad_id)
+        inputs = ids, mask.long(), (mask & (torch.arange(max(lengths)) > 5)).long()
+        for task in tasks:
+            with torch.no_grad():
+                expected, found, rounded = (
+                    one(*inputs, task=task.name).logits for one in (reference, in_float, in_int8)
+                )
+            real = mask if task.kind == "span" else slice(None)
+            torch.testing.assert_close(found[real], expected[real], atol=1e-4, rtol=0)
+            torch.testing.assert_close(rounded[real], expected[real], atol=0.03, rtol=0)
+            assert not torch.equal(rounded, found)
+
+
+@pytest.mark.parametrize("variant", ["multi_head", "shared", "separate"])
+def test_an_export_gives_the_checkpoints_records(trained, exported, variant):
+    original, export = (
+        Predictor.from_pretrained(trained(variant), precision="fp32"),
+        Predictor.from_pretrained(exported(variant)),
+    )
+    assert type(export.model) is type(original.model)
+    assert export.tasks == original.tasks
+    assert records(export) == close(records(original))
+    if variant in ("shared", "separate"):
+        asked = "Is it about {label}?", ["the soup was good", "a match"], ["hotel", "goal", "bread"]
+        assert export.ask(*asked) == close(original.ask(*asked))
+
+
+@pytest.mark.parametrize("auto_class", [AutoModelForSequenceClassification, AutoModelForQuestionAnswering])
+def test_a_stock_checkpoint_exports_without_its_path(encoder_folder, cli, tmp_path, auto_class):
+    stock = encoder_folder("roberta", auto_class=auto_class)
+    assert cli("export", stock, tmp_path)[:2] == (0, "")
+    original, export = Predictor.from_pretrained(stock, precision="fp32"), Predictor.from_pretrained(tmp_path)
+    inputs = QUESTIONS if auto_class is AutoModelForQuestionAnswering else ROWS
+    assert export.predict(None, inputs) == close(original.predict(None, inputs))
+    assert not any(stock.encode() in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_int8_reports_the_scores_that_evaluate_gives(trained, exported, data_folder, cli, tmp_path):
+    table, spans = data_folder / "validation.csv", data_folder / "validation.jsonl"
+    flags = "--int8", "--validation_file", table, "--validation_file", f"where={spans}"
+    status, out, _ = cli("export", trained("multi_head"), tmp_path, *flags)
+    assert status == 0
+    report = json.loads(out)
+    metrics = {"topic": "accuracy", "mood": "accuracy", "tags": "micro_f1", "match": "pearson", "where": "f1"}
+    assert {task: entry["metric"] for task, entry in report.items()} == metrics
+    for task, file in (("match", table), ("where", spans)):
+        before, after = (
+            json.loads(cli("evaluate", model, file, "--task", task).out)[metrics[task]]
+            for model in (trained("multi_head"), tmp_path)
+        )
+        assert report[task] == close(
+            {"metric": metrics[task], "original": before, "export": after, "change": after - before}, 1e-9
+        )
+    assert 0 < abs(report["match"]["change"]) < 0.01
+    assert (tmp_path / "encoder.bin").stat().st_size < (exported("multi_head") / "encoder.bin").stat().st_size * 0.6
+
+
+def test_an_export_holds_no_local_path_and_no_second_encoder(trained, exported):
+    files = {path.name: path.read_bytes() for path in exported("multi_head").iterdir()}
+    tokenizer = {"tokenizer.json", "tokenizer_config.json"}
+    assert set(files) == {"config.json", "encoder.xml", "encoder.bin", "heads.safetensors", *tokenizer}
+    for local in (trained("multi_head").parents[1], sys.prefix, export_runtime.__file__.rpartition("inference")[0]):
+        assert not any(str(local).encode() in content for content in files.values())
+
+
+def test_predict_reads_an_export(trained, exported, data_folder, cli, tmp_path):
+    for name, model in (("original", trained("shared")), ("export", exported("shared"))):
+        assert cli("predict", model, data_folder / "test.csv", "--output", tmp_path / f"{name}.jsonl").status == 0
+    assert tiny.read_jsonl(tmp_path / "export.jsonl") == close(tiny.read_jsonl(tmp_path / "original.jsonl"))
+
+
+def test_the_graph_follows_torchs_threads_and_takes_calls_from_several(exported, monkeypatch):
+    predictor, texts = Predictor.from_pretrained(exported("multi_head")), [row["text"] for row in ROWS] * 5
+    alone = [predictor.predict("topic", [text]) for text in texts]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda text: predictor.predict("topic", [text]), texts)) == alone
+
+    asked, compile_graph, before = [], exported_encoder.compile_graph, torch.get_num_threads()
+    monkeypatch.setattr(
+        exported_encoder, "compile_graph", lambda *given: asked.append(given[1]) or compile_graph(*given)
+    )
+    torch.set_num_threads(before + 1)
+    try:
+        assert [predictor.predict("topic", [text]) for text in texts[:2]] == close(alone[:2])
+        assert asked == [before + 1] == [torch.get_num_threads()]
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_mistakes_in_the_command_leave_no_folder(trained, exported, data_folder, cli, tmp_path):
+    model, table, flag = trained("multi_head"), data_folder / "validation.csv", "--validation_file"
+    unrelated = tiny.write_csv(tmp_path / "unrelated.csv", [{"text": "a", "size": 1}])
+    for arguments, message in (
+        ((model, flag, f"topik={table}"), "Did you mean 'topic'"),
+        ((model, flag, tmp_path / "absent.csv"), "absent.csv"),
+        ((model, flag, unrelated), "--validation_file TASK="),
+        ((model, flag, table, flag, f"mood={data_folder / 'train.csv'}"), "two validation files"),
+        ((model, "--serve", flag, table), "--validation_file is for"),
+        ((exported("multi_head"), "--int8"), "export"),
+    ):
+        status, out, error = cli("export", arguments[0], tmp_path / "out", *arguments[1:])
+        assert (status, out) == (2, "")
+        assert message in error.replace(str(exported("multi_head")), "")
+        assert not (tmp_path / "out").exists()
+
+
+def test_an_export_refuses_other_devices_and_plain_loading(exported):
+    with pytest.raises(UsageError, match="runs on the CPU"):
+        Predictor.from_pretrained(exported("multi_head"), device="cuda")
+    with pytest.raises(UsageError, match=r"(an |hf_unify_)export"):
+        MultiHeadModel.from_pretrained(exported("multi_head"))
+
+
+@pytest.mark.parametrize("file", ["encoder.xml", "encoder.bin", "heads.safetensors", "tokenizer.json"])
+def test_a_damaged_export_says_so(exported, tmp_path, file):
+    folder = shutil.copytree(exported("multi_head"), tmp_path / "copy")
+    for damage in (lambda path: path.write_bytes(path.read_bytes()[:200]), lambda path: path.unlink()):
+        damage(folder / file)
+        with pytest.raises(UsageError, match="incomplete or damaged"):
+            Predictor.from_pretrained(folder)
+
+
+def test_an_encoder_that_traces_wrongly_is_refused(encoder_folder, tmp_path):
+    model = MultiHeadModel.from_encoder(encoder_folder(), tiny.sentence_tasks())
+    model.encoder.embeddings.register_forward_hook(lambda _, __, rows: -rows if rows.shape[1] > 50 else rows)
+    with pytest.raises(UsageError, match="bert encoder cannot be exported"):
+        export_runtime.export(model, tmp_path)
+
+
+def test_telemetry_is_off_and_a_missing_extra_is_named():
+    script = """
+import sys
+from hf_unify import UsageError
+sys.modules["openvino"] = None
+try:
+    import hf_unify.inference.runtime
+except UsageError as error:
+    print(error)
+del sys.modules["openvino"]
+import hf_unify.inference.runtime
+from openvino.tools.ovc import telemetry_utils
+print(telemetry_utils.tm.__name__)
+"""
+    missing, telemetry = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert "hf_unify[export]" in missing
+    assert telemetry.endswith("telemetry_stub")
