@@ -27,6 +27,8 @@ def _export_graph(options: argparse.Namespace) -> None:
     logger.info("Wrote %s, in %s.", options.out, "int8" if options.int8 else "float")
     if changes:
         print(json.dumps(changes, indent=2))
+    elif options.int8:
+        logger.info("Rounding to int8 changes scores, for some encoders much. --validation_file measures it.")
 
 
 def main(argv: Sequence[str]) -> None:

@@ -76,13 +76,14 @@ def _bytes_by_token(rows: Any) -> tuple[Any, Any]:
 
 def _quantize_products(products: list[Any], seen: np.ndarray) -> None:
     """Replaces products that share one weight, as ALBERT's layers do."""
-    weight, mean = products[0].input_value(1).node.data, seen.mean(0)
-    smoothing = _smoothing(weight, seen - mean)
+    # Not the mean: a few tokens, such as [SEP], have huge values that it would pass on to all the others.
+    weight, centre = products[0].input_value(1).node.data, np.median(seen, axis=0)
+    smoothing = _smoothing(weight, seen - centre)
     for node in products:
         stored, rounded = _int8_rows(weight * smoothing)
-        whole, scale = _bytes_by_token(ops.add(ops.multiply(node.input_value(0), 1 / smoothing), -mean / smoothing))
+        whole, scale = _bytes_by_token(ops.add(ops.multiply(node.input_value(0), 1 / smoothing), -centre / smoothing))
         product = ops.add(ops.matmul(whole, stored, False, True), -128 * rounded.sum(1))
-        node.output(0).replace(ops.add(ops.multiply(product, scale), weight @ mean).output(0))
+        node.output(0).replace(ops.add(ops.multiply(product, scale), weight @ centre).output(0))
 
 
 def quantize(graph: Any, samples: list[Tokens]) -> None:
