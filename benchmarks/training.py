@@ -100,7 +100,7 @@ def _stock_features(work: Workload, tokenizer: Any, padding: str | bool) -> dict
 
 
 def stock(work: Workload, folder: str, batches: str = "sorted", **options: Any) -> list[float]:
-    """`batches` is `padded` to the full length, the `same` as ours, or `sorted` by length. AdamW is fused by default."""
+    """`batches` is `padded` to the full length, the `same` as ours, or `sorted`. AdamW is fused by default."""
     tokenizer, watch = AutoTokenizer.from_pretrained(work.encoder), Stopwatch(len(work.rows))
     if work.task.kind == "span":
         model = AutoModelForQuestionAnswering.from_pretrained(work.encoder)

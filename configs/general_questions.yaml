@@ -1,5 +1,5 @@
 # A question model for tasks that it has not seen: a broad mix, several wordings of each question, and a small
-# learning rate, so that the encoder keeps what it knew. docs/questions.md has the layout of --data_dir, and the scores.
+# learning rate, so that the encoder keeps what it knew. docs/results.md has the layout of --data_dir, and the scores.
 model_name_or_path: sentence-transformers/all-MiniLM-L6-v2
 architecture: qa_head
 output_dir: runs/general_questions

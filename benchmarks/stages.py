@@ -1,0 +1,135 @@
+"""How each command's time and memory grow with its rows, and what surrounds the encoder in a span task.
+
+python -m benchmarks.stages --data_dir DIR [--rows N ...] [--encoder NAME]
+"""
+
+import argparse
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from hf_unify import Predictor
+from hf_unify.data.prepare import read_examples
+from hf_unify.metrics.squad import span_results
+from hf_unify.modeling.span_decoding import span_answers, window_table
+from hf_unify.modeling.windows import make_windows
+
+from .workloads import banking
+
+# So small that the stages around it show.
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+SPAN_MODEL = "deepset/roberta-base-squad2"
+_WINDOWS_TIMED = 200
+
+
+def command(folder: Path, *arguments: Any) -> str:
+    """Its wall time and peak memory."""
+    started, environment = time.perf_counter(), os.environ | {"HF_DATASETS_CACHE": str(folder / "cache")}
+    with open(folder / "log", "w") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "hf_unify", *map(str, arguments)], stdout=log, stderr=log, env=environment
+        )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError((folder / "log").read_text())
+    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
+
+
+def commands(data: Path, sizes: list[int], encoder: str, folder: Path) -> None:
+    work, model = banking(data, encoder), folder / "model"
+    labels = work.task.labels or []
+
+    def write(count: int) -> Path:
+        with open(folder / f"{count}.csv", "w", encoding="utf-8", newline="") as file:
+            rows = (
+                (at, f"{row['text']} {at}", labels[row["target"] % 5])
+                for at, row in zip(range(count), cycle(work.rows))
+            )
+            csv.writer(file).writerow(["id", "text", "label"])
+            csv.writer(file).writerows(rows)
+        return folder / f"{count}.csv"
+
+    command(
+        folder,
+        "train",
+        "--train_file",
+        write(500),
+        "--model_name_or_path",
+        encoder,
+        "--output_dir",
+        model,
+        "--max_steps",
+        5,
+    )
+    print(f"| Rows | check | check, cached | predict |\n{'|---' * 4}|")
+    for count in sizes:
+        file = write(count)
+        check = ("check", "--train_file", file, "--model_name_or_path", model)
+        cells = [
+            command(folder, *check),
+            command(folder, *check),
+            command(folder, "predict", model, file, "--output", folder / "out.csv"),
+        ]
+        print(f"| {count:,} | {' | '.join(cells)} |", flush=True)
+
+
+def span_stages(data: Path) -> None:
+    """On all of SQuAD 2.0 dev. The encoder is timed on a sample of the windows, and decoding on random logits."""
+    predictor = Predictor.from_pretrained(SPAN_MODEL)
+    task, featurizer = predictor.model.task_named(None), predictor.model.featurizer
+    rows = read_examples(task, data / "squad2/dev-v2.0.json")[0].to_dict()
+    laps = [time.perf_counter()]
+    windows = make_windows(featurizer, task, task.max_seq_length or 0, rows["text"], rows["text_pair"], rows["target"])
+    laps.append(time.perf_counter())
+    tables: list[Any] = [None] * len(windows["length"])
+    for chosen in predictor.answerer._passes(windows["length"]):
+        question, starts, ends = ([windows[name][at] for at in chosen] for name in ("text_ids", "starts", "ends"))
+        logits = torch.randn(len(chosen), windows["length"][chosen[0]], 2)
+        table = window_table(logits, [len(ids) + 3 for ids in question], starts, ends, task.max_answer_length, 1)
+        for at, row in zip(chosen, table, strict=True):
+            tables[at] = row
+    answers = span_answers(np.array(tables), windows["example"], rows["text_pair"], 1)
+    laps.append(time.perf_counter())
+    golds = [[gold["text"] for gold in target] for target in rows["target"]]
+    span_results(
+        [answer.spans[0].text for answer in answers],
+        golds,
+        [answer.null_odds for answer in answers],
+        0.0,
+        rows["text_pair"],
+        False,
+    )
+    laps.append(time.perf_counter())
+
+    sample = {name: column[:: len(column) // _WINDOWS_TIMED] for name, column in windows.items()}
+    predictor.answerer.features(task, {name: column[:8] for name, column in sample.items()})
+    started = time.perf_counter()
+    predictor.answerer.features(task, sample)
+    encoder = (time.perf_counter() - started) * sum(windows["length"]) / sum(sample["length"])
+    print(f"\n| Span stage, {len(golds):,} questions | Seconds | Of the encoder's {encoder:.0f} |\n|---|---|---|")
+    for name, seconds in zip(("Windowing", "Decoding", "Scoring and tuning"), np.diff(laps), strict=True):
+        print(f"| {name} | {seconds:.2f} | {seconds / encoder:.2%} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data_dir", type=Path, required=True)
+    parser.add_argument("--rows", type=int, nargs="+", default=[1, 1000, 100_000, 1_000_000])
+    parser.add_argument("--encoder", default=TINY)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        commands(options.data_dir, options.rows, options.encoder, Path(folder))
+    span_stages(options.data_dir)
+
+
+if __name__ == "__main__":
+    main()
