@@ -121,7 +121,11 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
                 "There is nothing to read. Give a config with tasks, or --train_file, --dataset_name or --task_name."
             )
         settings = ({"kind": kind} if kind else {}) | settings
-        names = [_only_task_name(args, settings)]
+        start = Start(read_config(args.model_name_or_path, args.hub_options))
+        names = [start.lone_task_name(settings.get("kind"))]
+        if is_stock and settings.get("kind") == "span" and not start.is_ours and not stages["train"]:
+            # run_qa.py abstains only under --version_2_with_negative. In training, the data shows whether to.
+            settings = {"abstains": False} | settings
 
     pairs = []
     for name in names:
@@ -153,12 +157,3 @@ def _presets(settings: Settings, data_dir: Path | None) -> dict[str, tuple[Task,
     names = typed("task_name", settings.get("task_name"), list[str] | None, "") or []
     folder = None if data_dir is None else str(data_dir)
     return {task.name: (task, source) for name in names for task, source in glue_tasks(name.strip().lower(), folder)}
-
-
-def _only_task_name(args: UnifyTrainingArguments, settings: Settings) -> str:
-    """A checkpoint's only task goes on under its own name."""
-    saved = Start(read_config(args.model_name_or_path, args.hub_options))
-    same_kind = [name for name, task in saved.tasks.items() if settings.get("kind") in (None, task.kind)]
-    if saved.is_ours and len(same_kind) == 1:
-        return same_kind[0]
-    return "span" if settings.get("kind") == "span" else "label"

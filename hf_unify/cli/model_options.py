@@ -4,20 +4,12 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from ..data.source import Source
+from ..modeling.task import OVERRIDABLE
 
 if TYPE_CHECKING:
     from ..inference.predictor import Predictor
 
 _OF_THE_FILE = ("column_names", "encoding", "delimiter", "quoting", "sheet")
-_OF_THE_TASK = (
-    "text_columns",
-    "label_column",
-    "id_column",
-    "threshold",
-    "max_seq_length",
-    "doc_stride",
-    "max_answer_length",
-)
 
 
 def positive(text: str) -> int:
@@ -60,7 +52,7 @@ def source_of(options: argparse.Namespace) -> Source:
 
 
 def task_overrides(options: argparse.Namespace) -> dict[str, Any]:
-    return _given(options, _OF_THE_TASK)
+    return _given(options, OVERRIDABLE)
 
 
 def load_predictor(options: argparse.Namespace) -> "Predictor":

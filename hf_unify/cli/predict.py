@@ -1,7 +1,6 @@
 """`hf-unify predict`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from .model_options import load_predictor, model_parser, positive, source_of, task_overrides
 
@@ -17,13 +16,14 @@ def main(argv: Sequence[str]) -> None:
     predictor = load_predictor(options)
     from ..inference.files import predict_file
 
-    model = predictor.model
-    names = (
-        options.task.split(",")
-        if options.task
-        else [name for name, task in model.tasks.items() if model.is_trained(task)]
+    names = options.task.split(",") if options.task else None
+    predict_file(
+        predictor,
+        names,
+        task_overrides(options),
+        options.file,
+        options.output,
+        source_of(options),
+        options.format,
+        options.top_k,
     )
-    tasks = [
-        model.complete(replace(model.task_named(name), **task_overrides(options))) for name in names or model.tasks
-    ]
-    predict_file(predictor, tasks, options.file, options.output, source_of(options), options.format, options.top_k)

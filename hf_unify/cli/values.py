@@ -3,10 +3,10 @@
 import json
 from contextlib import suppress
 from dataclasses import fields
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from ..modeling.errors import UsageError
 from .settings import Settings, parse_yaml
@@ -17,7 +17,7 @@ _TYPES: dict[str, Any] = {
     "labels": list[str] | dict[str, str] | None,
     "text_columns": list[str] | str | None,
     "column_names": list[str] | str | None,
-    "resume_from_checkpoint": str | bool | None,
+    "resume_from_checkpoint": Annotated[bool | str | None, Field(union_mode="left_to_right")],
     "sheet": int | str | None,
     **dict.fromkeys(("train_file", "validation_file", "test_file", "token"), str | None),
 }

@@ -3,6 +3,7 @@
 import logging
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from ..data.columns import has_columns, input_columns, texts_of
 from ..data.readers import stream_rows
@@ -17,9 +18,16 @@ from .predictor import Predictor
 logger = logging.getLogger(__name__)
 
 
-def tasks_for(tasks: list[Task], column_names: list[str], place: str) -> list[Task]:
-    """The only task, or else every task whose saved columns the file has."""
-    fitting = tasks if len(tasks) == 1 else [task for task in tasks if has_columns(task, column_names)]
+def _fitting_names(predictor: Predictor, column_names: list[str], place: str, texts: list[str] | None) -> list[str]:
+    """The only task, or else every trained one that reads the given `texts` or whose saved columns the file has."""
+    tasks = [task for task in predictor.tasks.values() if predictor.model.is_trained(task)] or [
+        *predictor.tasks.values()
+    ]
+    fitting = [
+        task.name
+        for task in tasks
+        if len(tasks) == 1 or (len(texts) == len(task.text_columns or ()) if texts else has_columns(task, column_names))
+    ]
     if not fitting:
         wanted = "; ".join(f"{task.name} reads {listing(task.text_columns or [])}" for task in tasks)
         raise UsageError(
@@ -29,14 +37,22 @@ def tasks_for(tasks: list[Task], column_names: list[str], place: str) -> list[Ta
 
 
 def predict_file(
-    predictor: Predictor, tasks: list[Task], path: str, output: str, source: Source, form: str | None, top_k: int
+    predictor: Predictor,
+    names: list[str] | None,
+    overrides: dict[str, Any],
+    path: str,
+    output: str,
+    source: Source,
+    form: str | None,
+    top_k: int,
 ) -> None:
     if output != "-" and Path(output).exists() and Path(path).exists() and Path(output).samefile(path):
         raise UsageError(f"--output would replace the input, {path}. Name another file.")
     tally = Tally()
     batches = stream_rows(path, source, tally=tally)
     first = next(batches)
-    tasks = tasks_for(tasks, first.column_names, path)
+    names = names or _fitting_names(predictor, first.column_names, path, overrides.get("text_columns"))
+    tasks = [predictor.task_with(name, **overrides) for name in names]
     by_columns: dict[tuple[str, ...], list[Task]] = {}
     for task in tasks:
         by_columns.setdefault(tuple(input_columns(task, first, path)[0]), []).append(task)

@@ -12,14 +12,14 @@ from ..fast import speed_up
 from ..fast.process import keep_freed_memory
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
-from ..modeling.errors import UsageError
-from ..modeling.inputs import split_inputs
+from ..modeling.errors import UsageError, listing, require_choice
+from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kind import Record
 from ..modeling.kinds import kind_of
 from ..modeling.loading import hub_options
 from ..modeling.models import load_model
 from ..modeling.questions import asked_task
-from ..modeling.task import Task
+from ..modeling.task import OVERRIDABLE, Task
 from .exported_folder import export_config, load_export
 
 if TYPE_CHECKING:
@@ -55,31 +55,47 @@ class Predictor:
             return cls(load_export(name, saved, precision, hub), "fp32", batch_size)
         model = load_model(name, dtype=torch.float32, **options)
         device = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError) as error:
+            raise UsageError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
         return cls(model.to(device), precision, batch_size)
 
     @property
     def tasks(self) -> dict[str, Task]:
         return self.model.tasks
 
+    def task_with(self, name: str | None, **overrides: Any) -> Task:
+        """A task, with other values for what may differ from training."""
+        saved = self.model.task_named(name)
+        if not overrides:
+            return saved
+        for key in overrides:
+            require_choice("setting to override", key, OVERRIDABLE)
+        task = self.model.complete(replace(saved, **overrides))
+        wanted = 2 if kind_of(saved).reads_spans else len(saved.text_columns or task.text_columns or ())
+        if task.text_columns and len(task.text_columns) != wanted:
+            raise UsageError(f"Task {task.name!r} reads {wanted} text columns, but got {listing(task.text_columns)}.")
+        return kind_of(task).settle({}, {})
+
     def predict(
         self, task: str | None, inputs: Iterable[Any], top_k: int = 1, threshold: float | None = None
     ) -> list[Record]:
         """A record for each text, pair, or mapping by column name. `task` may be None where there is only one."""
-        chosen = self.model.task_named(task)
-        chosen = chosen if threshold is None else replace(chosen, threshold=threshold)
+        chosen = self.task_with(task) if threshold is None else self.task_with(task, threshold=threshold)
         return self.answerer.records([chosen], *split_inputs(chosen, inputs), top_k)[chosen.name]
 
     def predict_tasks(self, tasks: Sequence[str], inputs: Iterable[Any], top_k: int = 1) -> list[dict[str, Record]]:
         """For each input, its records by task. Tasks share a pass through the encoder wherever they can."""
-        chosen, rows = (
-            [self.model.task_named(task) for task in tasks],
-            [inputs] if isinstance(inputs, str) else list(inputs),
-        )
+        chosen, rows = [self.model.task_named(task) for task in tasks], input_rows(inputs)
         groups: list[tuple[tuple[list[str], list[str] | None], list[Task]]] = []
         for task in chosen:
             texts = split_inputs(task, rows)
             group = next((members for same, members in groups if same == texts), None)
-            groups.append((texts, [task])) if group is None else group.append(task)
+            if group is None:
+                groups.append((texts, [task]))
+            else:
+                group.append(task)
         found: dict[str, list[Record]] = {}
         for texts, members in groups:
             found |= self.answerer.records(members, *texts, top_k)
@@ -107,14 +123,14 @@ class Predictor:
     def evaluate(
         self, task: str | None, data: "Data", source: "Source | None" = None, **overrides: Any
     ) -> dict[str, float]:
-        """The task's metrics on a labelled file, Dataset or DataFrame. `overrides` are fields of the task."""
+        """The task's metrics on a labelled file, Dataset or DataFrame. `overrides` are as for `task_with`."""
         # These take seconds to import, and prediction needs none of them.
         from ..data.features import model_outputs, tokenize
         from ..data.prepare import read_examples
         from ..data.source import Source
         from ..metrics.outcomes import outcome_of
 
-        chosen = self.model.complete(replace(self.model.task_named(task), **overrides))
+        chosen = self.task_with(task, **overrides)
         self.answerer.require_trained(chosen)
         examples, counts = read_examples(chosen, data, source)
         if not counts["labelled"]:

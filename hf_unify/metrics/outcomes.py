@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from datasets import Dataset
 
+from ..data.features import column
 from ..modeling.answering import null_threshold
 from ..modeling.base_model import UnifyModel
 from ..modeling.kind import Record
@@ -20,7 +21,7 @@ from .squad import score_answers, span_results
 
 
 def _values(dataset: Dataset, name: str) -> list[Any]:
-    return list(dataset.with_format("arrow")[:][name].to_pylist())
+    return list(column(dataset, name).to_pylist())
 
 
 @dataclass

@@ -169,6 +169,8 @@ class Answerer:
     def span_answers(
         self, task: Task, questions: Sequence[str], contexts: Sequence[str], top_k: int = 1
     ) -> list[SpanAnswer]:
+        if top_k < 1:
+            raise UsageError(f"top_k must be 1 or more, but is {top_k}.")
         windows = make_windows(self.model.featurizer, task, task.max_seq_length or 0, questions, contexts)
         return span_answers(self.window_tables(task, windows, top_k), windows["example"], contexts, top_k)
 

@@ -140,10 +140,10 @@ class UnifyModel(PortableModel):
     def get_input_embeddings(self) -> nn.Module:
         return self.encoder.get_input_embeddings()
 
-    def freeze_encoder(self) -> None:
+    def freeze_encoder(self, frozen: bool = True) -> None:
         """Feature extraction: the encoder gets no gradient, and keeps its dropout off."""
-        self.encoder_is_frozen = True
-        self.encoder.requires_grad_(False).eval()
+        self.encoder_is_frozen = frozen
+        self.encoder.requires_grad_(not frozen).train(self.training and not frozen)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

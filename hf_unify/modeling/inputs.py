@@ -20,13 +20,18 @@ def _texts(task: Task, row: Any) -> list[Any]:
     raise UsageError(f"Task {task.name!r} reads {listing(task.text_columns or ['text'])}, but got {listing(row)}.")
 
 
+def input_rows(inputs: Iterable[Any]) -> list[Any]:
+    if isinstance(inputs, Mapping) and inputs and all(isinstance(column, list) for column in inputs.values()):
+        # Columns, as a slice of a Dataset is.
+        return [dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True)]
+    if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
+        return list(inputs.to_dict("records"))
+    return [inputs] if isinstance(inputs, str | Mapping) else list(inputs)
+
+
 def split_inputs(task: Task, inputs: Iterable[Any]) -> tuple[list[str], list[str] | None]:
     """Texts, pairs or mappings by column name, as the first texts and the second ones."""
-    if isinstance(inputs, str | Mapping):
-        inputs = [inputs]
-    elif hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
-        inputs = inputs.to_dict("records")
-    rows = [_texts(task, row) for row in inputs]
+    rows = [_texts(task, row) for row in input_rows(inputs)]
     wanted = 2 if kind_of(task).reads_spans else len(task.text_columns or (rows[0][:2] if rows else ())) or 1
     for index, row in enumerate(rows):
         if len(row) != wanted:

@@ -104,6 +104,8 @@ class LabelledKind(SentenceKind):
 
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
         labels, values = self.task.labels or self.labels_in(training), self.task.label_values
+        if self.task.labels and not values and not self.task.open_labels and self._are_indices(training):
+            values = [str(index) for index in range(len(labels))]
         if self.task.labels and self.task.open_labels:
             added = [label for label in self.labels_in(training) if label_key(label) not in self._index_by_key]
             labels, values = labels + added, values and values + added
@@ -120,6 +122,10 @@ class LabelledKind(SentenceKind):
                 )
         settled = type(self)(replace(self.task, labels=labels, label_values=values, open_labels=False))
         return replace(settled.task, class_weight=settled.class_weights(training))
+
+    def _are_indices(self, cells: CellCounts) -> bool:
+        found, names = set(map(label_key, self.labels_in(cells))), set(map(label_key, self.labels))
+        return bool(found) and found <= self._index_by_key.keys() - names
 
     def labels_in(self, cells: CellCounts) -> list[str]:
         """Each label in its most common spelling, in numeric or else alphabetical order."""

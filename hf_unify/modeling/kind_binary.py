@@ -20,7 +20,6 @@ class Binary(ThresholdedKind):
     target_dtype = torch.long
     width = 1
     asks_each_label = False
-    questions = SentenceKind.questions
 
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
         task = super().settle(training, validation)
@@ -29,6 +28,8 @@ class Binary(ThresholdedKind):
                 f"A binary task has two labels, but this one has {listing(task.labels or [])}. "
                 "Correct the rows, or set kind: classification."
             )
+        if Binary(task)._named_yes is None and any("{label}" in phrasing for phrasing in task.phrasings):
+            raise UsageError("A yes-or-no question has no label to fill in. Word it without {label}, or give labels.")
         return task
 
     def labels_in(self, cells: CellCounts) -> list[str]:
@@ -51,9 +52,16 @@ class Binary(ThresholdedKind):
             return truths.index(truth)
         return self.label_index(cell)
 
+    @property
+    def _named_yes(self) -> str | None:
+        """The positive label, unless it only says yes."""
+        return self.labels[1] if len(self.labels) == 2 and parse_truth(self.labels[1]) is None else None
+
     def default_question(self) -> str:
-        subject = self.task.name if parse_truth(self.labels[1]) is not None else self.labels[1]
-        return f"Is it {subject.removeprefix('is_').replace('_', ' ')}?"
+        return f"Is it {(self._named_yes or self.task.name).removeprefix('is_').replace('_', ' ')}?"
+
+    def questions(self, phrasing: str) -> list[tuple[str, tuple[int, int]]]:
+        return SentenceKind.questions(self, phrasing.replace("{label}", (self._named_yes or "").replace("_", " ")))
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         losses, weights = self.sigmoid_losses(logits[:, 0], targets), self.class_weight_tensor(logits)

@@ -6,6 +6,11 @@ from typing import Any
 
 from .errors import UsageError
 
+# What may differ between training and a later use of the model.
+OVERRIDABLE = (
+    *("text_columns", "label_column", "id_column"),
+    *("threshold", "max_seq_length", "doc_stride", "max_answer_length"),
+)
 _LEAST = {"weight": 0, "doc_stride": 0, "positive_weight": 1e-6, "temperature": 1e-6} | dict.fromkeys(
     ("max_seq_length", "max_question_length", "max_answer_length"), 1
 )

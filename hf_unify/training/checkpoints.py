@@ -21,6 +21,7 @@ from .output_dir import (
     first_line,
     not_written,
     replacing_model,
+    require_free,
     step_of,
 )
 from .resuming import is_complete, is_inside, resume_point, resume_state, seal
@@ -34,6 +35,7 @@ class CheckpointTrainer(Trainer):
 
     # The step of the checkpoint that this run last wrote or resumed from.
     saved_step: int | None = None
+    owns_output_dir = False
 
     @cached_property
     def identity(self) -> Identity:
@@ -60,11 +62,12 @@ class CheckpointTrainer(Trainer):
             logger.warning("%s is not complete, and is not used.", damaged)
         if checkpoint is not None:
             logger.info("Resuming from %s.", checkpoint)
-        elif wanted is True:
+        elif wanted:
             logger.info("%s holds no checkpoint yet, so training starts from the beginning.", folder)
         self.accelerator.wait_for_everyone()
         if self.args.should_save and not goes_on_here:
             discard(folder, checkpoints_in(folder))
+        self.owns_output_dir = True
         return None if checkpoint is None else str(checkpoint)
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
@@ -73,6 +76,11 @@ class CheckpointTrainer(Trainer):
         if self.args.should_save and folder.name == STAGING:
             self.unify_model.save_pretrained(folder, state_dict=state_dict)
         elif self.args.should_save:
+            if output_dir in (None, self.args.output_dir) and not (
+                self.owns_output_dir or self.args.overwrite_output_dir
+            ):
+                require_free(str(folder))
+            self.owns_output_dir |= output_dir in (None, self.args.output_dir)
             with replacing_model(folder) as staging:
                 self.unify_model.save_pretrained(staging, state_dict=state_dict)
 

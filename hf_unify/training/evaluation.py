@@ -20,6 +20,7 @@ from ..modeling.kind import Record
 from ..modeling.task import Task
 from .output_dir import step_of
 from .results import check_best_metric, named_metrics
+from .stock_outputs import stock_keys
 from .training_args import UnifyTrainingArguments
 
 logger = logging.getLogger(__name__)
@@ -106,6 +107,7 @@ class EvaluationTrainer(Trainer):
         rows = sum(len(outcome.labelled) for outcome in outcomes.values())
         # Tasks that were not trained stay out of the overall score, so that they choose no checkpoint.
         named = named_metrics(prefix, outcomes, metrics, counted=list(self.prepared.shares))
+        named |= stock_keys(named, list(outcomes))
         return named | speed_metrics(prefix, started, num_samples=rows) | {f"{prefix}_samples": rows}
 
     def score(self, outcomes: dict[str, Outcome], prefix: str, started: float) -> dict[str, float]:

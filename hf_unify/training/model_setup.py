@@ -7,7 +7,7 @@ from dataclasses import replace
 from transformers import set_seed
 
 from ..modeling.base_model import UnifyModel
-from ..modeling.errors import UsageError
+from ..modeling.errors import UsageError, listing
 from ..modeling.kinds import kind_of
 from ..modeling.loading import load_encoder
 from ..modeling.models import load_model
@@ -15,7 +15,7 @@ from ..modeling.qa_head_model import QAHeadModel
 from ..modeling.task import Task
 from .preparation import Preparation
 from .training_args import UnifyTrainingArguments
-from .warm_start import carry_head
+from .warm_start import carry_head, without_fit
 
 logger = logging.getLogger(__name__)
 
@@ -27,9 +27,7 @@ def _is_asked(task: Task, prepared: Preparation) -> bool:
 def require_heads(args: UnifyTrainingArguments, prepared: Preparation) -> None:
     """Refuses a task whose head nothing would have trained."""
     trained = [prepared.data[name].task for name in prepared.shares]
-    asked_before = (
-        prepared.start.saved.get("model_type") == QAHeadModel.config_class.model_type and not args.fresh_heads
-    )
+    asked_before = prepared.start.asks and not args.fresh_heads
     can_ask = asked_before or any(_is_asked(task, prepared) for task in trained)
     for name, data in prepared.data.items():
         has_head = name in prepared.shares or name in prepared.origins or data.task.scored_as
@@ -47,19 +45,42 @@ def build_model(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     start, name = prepared.start, args.model_name_or_path
     tasks = {task: data.task for task, data in prepared.data.items() if not data.task.scored_as}
     old = given or (load_model(name, **args.hub_options).float() if start.is_ours or prepared.origins else None)
+    trained_before = [key for key, task in old.tasks.items() if old.is_trained(task)] if old is not None else []
     if (
         old is not None
         and type(old) is prepared.model_class
         and _same_heads(old, tasks, prepared)
         and not args.fresh_heads
     ):
+        model, model.tokenizer = old, prepared.tokenizer
         for task in tasks.values():
-            old.set_task(task)
-        old.tokenizer = prepared.tokenizer
-        return old
+            model.set_task(task)
+    else:
+        model = _rebuilt(args, prepared, tasks, old)
+    for heir in prepared.origins:
+        if model.is_trained(model.tasks[heir]):
+            logger.info("%s: starts from the checkpoint's trained head", heir)
+    others = [key for key in trained_before if key not in prepared.shares and start.is_ours and not args.fresh_heads]
+    kept = [key for key in others if key in model.tasks and model.is_trained(model.tasks[key])]
+    if lost := [key for key in others if key not in kept]:
+        logger.warning(
+            "The new model has no head for the checkpoint's %s, since these settings change the heads.", listing(lost)
+        )
+    if kept and prepared.shares and not (args.freeze_encoder and not start.asks):
+        logger.warning(
+            "This run moves what %s rely on, and does not train them, so their answers may get worse. "
+            "To keep them sharp, give them their training files too.",
+            listing(kept),
+        )
+    return model
 
+
+def _rebuilt(
+    args: UnifyTrainingArguments, prepared: Preparation, tasks: dict[str, Task], old: UnifyModel | None
+) -> UnifyModel:
+    name, start = args.model_name_or_path, prepared.start
     keeps_tasks = start.is_ours and not args.fresh_heads
-    switches = (prepared.model_class is QAHeadModel) != isinstance(old, QAHeadModel)
+    switches = (prepared.model_class is QAHeadModel) != start.asks
     kept = {
         key: task for key, task in start.tasks.items() if keeps_tasks and (not switches or kind_of(task).reads_spans)
     }
@@ -70,14 +91,18 @@ def build_model(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
         base_model=(None if os.path.exists(name) else name) if old is None else old.config.base_model,
         **prepared.options,
     )
-    for heir, origin in ({key: key for key in kept if key not in tasks} | prepared.origins).items():
-        if old is not None and carry_head(old, old.tasks[origin], model, model.tasks[heir]):
-            model.mark_trained(model.tasks[heir])
-            logger.info("%s: starts from the checkpoint's trained head", heir)
+    if old is None:
+        return model
+    heirs = {key: key for key in kept if key not in tasks} | prepared.origins
+    pairs = [(old.tasks[origin], model.tasks[heir]) for heir, origin in heirs.items()]
     if keeps_tasks and isinstance(old, QAHeadModel) and isinstance(model, QAHeadModel):
-        asked = Task("asked", "binary")
-        if carry_head(old, asked, model, asked):
-            model.mark_trained(asked)
+        pairs.append((Task("asked", "binary"),) * 2)
+    for old_task, task in pairs:
+        if carry_head(old, old_task, model, task):
+            model.mark_trained(task)
+        elif task.name in model.tasks:
+            # What was fitted to the old head means nothing for a new one.
+            model.set_task(without_fit(task))
     return model
 
 

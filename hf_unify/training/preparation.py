@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from inspect import signature
 from typing import Any
 
 import pyarrow.compute as pc
@@ -16,6 +17,7 @@ from ..data.source import Source
 from ..modeling.base_model import UnifyModel, with_defaults
 from ..modeling.errors import UsageError, listing, require_choice
 from ..modeling.featurizer import Featurizer
+from ..modeling.heads import SentenceHead
 from ..modeling.kinds import kind_of
 from ..modeling.loading import encoder_config_of, load_tokenizer, read_config
 from ..modeling.models import MultiHeadModel, SpanModel
@@ -66,7 +68,7 @@ def prepare(
     start = Start(saved)
     with args.main_process_first(desc="reading the data"):
         found, origins = prepare_from(
-            Start({"tasks": []}) if args.fresh_heads else start, pairs, _data_seed(args), trains
+            Start({"tasks": []}) if args.fresh_heads else start, pairs, args.rows_seed, trains
         )
         data = {entry.task.name: entry for entry in found}
         if not trains:
@@ -78,7 +80,7 @@ def prepare(
             given = entry.task if entry.task.name in origins else adjust(entry.task)
             entry.task = _completed(given, entry, saved, asks=model_class is QAHeadModel)
 
-        tokenizer = tokenizer or (model.tokenizer if model is not None else None) or _tokenizer(args)
+        tokenizer = tokenizer or (model.tokenizer if model is not None else None) or _tokenizer(args, model)
         featurizer, sources = Featurizer(tokenizer), {task.name: source for task, source in pairs}
         features = {
             name: {split: tokenize(rows, entry.task, featurizer, sources[name]) for split, rows in entry.splits.items()}
@@ -94,15 +96,11 @@ def prepare(
     return Preparation(start, model_class, options, tokenizer, data, sources, features, origins, shares, report)
 
 
-def _data_seed(args: UnifyTrainingArguments) -> int:
-    return int(args.seed if args.data_seed is None else args.data_seed)
-
-
-def _tokenizer(args: UnifyTrainingArguments) -> PreTrainedTokenizerBase:
-    name = args.tokenizer_name or args.model_name_or_path
-    tokenizer = load_tokenizer(name, args.hub_options)
+def _tokenizer(args: UnifyTrainingArguments, model: UnifyModel | None) -> PreTrainedTokenizerBase:
+    name = args.tokenizer_name or (args.model_name_or_path if model is None else model.encoder.name_or_path)
+    tokenizer = load_tokenizer(name, args.hub_options) if name else None
     if tokenizer is None:
-        raise UsageError(f"{name} has no tokenizer. Save one beside the model, or set tokenizer_name.")
+        raise UsageError(f"{name or 'The model'} has no tokenizer. Save one beside the model, or set tokenizer_name.")
     return tokenizer
 
 
@@ -111,8 +109,7 @@ def _architecture(
 ) -> tuple[type[UnifyModel], dict[str, Any]]:
     """What the user set, or else what the checkpoint has."""
     saved = start.saved if start.is_ours else {}
-    asked_before = saved.get("model_type") == QAHeadModel.config_class.model_type
-    asks = args.architecture == "qa_head" or (args.architecture is None and asked_before)
+    asks = args.architecture == "qa_head" or (args.architecture is None and start.asks)
     if args.question_layout and not asks:
         raise UsageError("question_layout is for the question head. Set architecture: qa_head, or remove it.")
     names = ["head_dropout", "head_layers", *(["question_layout"] if asks else [])]
@@ -138,7 +135,10 @@ def _completed(task: Task, data: TaskData, saved: dict[str, Any], asks: bool) ->
         if "train" in data.splits and task.abstains is None:
             shortest = pc.min(pc.list_value_length(column(data.splits["train"], "target"))).as_py()
             return replace(fitting, abstains=shortest == 0)
-    elif asks and not task.phrasings:
+    else:
+        for option in task.head_options:
+            require_choice(f"head option of task {task.name!r}:", option, list(signature(SentenceHead).parameters)[3:])
+    if asks and not kind.reads_spans and not task.phrasings:
         fitting = with_question(fitting)
         data.notes.append(f"asks {listing(fitting.phrasings)}; set question to word it better")
     return fitting

@@ -2,12 +2,22 @@
 
 from statistics import fmean
 
+from ..data.glue import GLUE_METRICS
 from ..metrics.outcomes import Outcome
 from ..modeling.errors import require_choice
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 
-_SPAN_KEYS = ("best_f1", "best_exact", "crossfit_f1", "HasAns_f1", "HasAns_exact", "NoAns_f1", "NoAns_exact")
+_SPAN_KEYS = (
+    "exact_match",
+    "best_f1",
+    "best_exact",
+    "crossfit_f1",
+    "HasAns_f1",
+    "HasAns_exact",
+    "NoAns_f1",
+    "NoAns_exact",
+)
 
 
 def named_metrics(
@@ -34,7 +44,8 @@ def check_best_metric(name: str, tasks: list[Task]) -> None:
     for task in tasks:
         kind = kind_of(task)
         extras = _SPAN_KEYS if kind.reads_spans else ("calibration_error",) if task.labels else ()
-        keys = (*kind.metric_names, *extras, "loss")
+        combined = ("combined_score",) if len(GLUE_METRICS.get(task.name, ())) > 1 else ()
+        keys = (*kind.metric_names, *extras, *combined, "loss")
         known += [f"{task.name}_{key}" for key in keys]
         known += keys if not task.scored_as and sum(not other.scored_as for other in tasks) == 1 else ()
     require_choice("metric_for_best_model", name.removeprefix("eval_"), known)

@@ -12,10 +12,10 @@ from ..modeling.errors import UsageError
 from ..modeling.task import Task
 from ..reporting.run_report import write_report
 from .lora import check_lora
-from .output_dir import remove_model, remove_results
+from .output_dir import holds_model, remove_model, remove_results
 from .preparation import Preparation, prepare
 from .resuming import is_inside, resume_point
-from .stock_outputs import stock_keys, write_glue_predictions, write_json, write_span_files
+from .stock_outputs import write_glue_predictions, write_json, write_span_files
 from .trainer import UnifyTrainer
 from .training_args import UnifyTrainingArguments
 
@@ -55,7 +55,7 @@ def _as_stock(task: Task) -> Task:
 def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
     """The tasks that were evaluated and their metrics; nothing on the ranks that do not report."""
     args, folder = run.args, Path(run.args.output_dir)
-    resume = {"true": True, "false": None}.get(str(args.resume_from_checkpoint).lower(), args.resume_from_checkpoint)
+    resume = args.resume_from_checkpoint
     has_training = any(source.offers_training for _, source in run.tasks)
     if run.stages.get("train", has_training):
         # The trainer checks these too, but only once the data is read and the encoder loaded.
@@ -67,7 +67,8 @@ def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
     trainer = UnifyTrainer(args=args, tasks=prepared)
     if prepared.shares:
         _clear_earlier_run(trainer, resume)
-    if args.should_save:
+    # Beside a trained model, the report that stands is that of its training data.
+    if args.should_save and (prepared.shares or not holds_model(folder)):
         write_json(folder / "data_report.json", prepared.report)
     if prepared.shares:
         _train(trainer, resume)
@@ -77,7 +78,6 @@ def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
         started = time()
         outcomes = trainer.final_outcomes or trainer.outcomes("validation")
         metrics = trainer.final_metrics or trainer.score(outcomes, "eval", started)
-        metrics |= stock_keys(metrics, list(outcomes))
         trainer.save_metrics("eval", metrics)
         if args.should_save:
             # The page goes with the saved model, so it has the thresholds that were fitted.

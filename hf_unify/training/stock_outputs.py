@@ -22,11 +22,12 @@ def write_json(path: Path, content: Any) -> None:
 
 def stock_keys(metrics: dict[str, float], names: list[str]) -> dict[str, float]:
     """`eval_combined_score` for a task with several official metrics, MNLI's `_mm` keys, and SQuAD 1.1's name."""
-    added = (
-        {"eval_exact_match": metrics["eval_exact"]}
-        if "eval_exact" in metrics and "eval_NoAns_total" not in metrics
-        else {}
-    )
+    is_squad_1 = [
+        key for key in metrics if key.endswith("_exact") and f"{key.removesuffix('exact')}HasAns_total" in metrics
+    ]
+    added = {
+        f"{key}_match": metrics[key] for key in is_squad_1 if f"{key.removesuffix('exact')}NoAns_total" not in metrics
+    }
     hosts = [name for name in names if name != _MISMATCHED]
     for name in hosts:
         official = [metrics.get(f"eval_{name}_{metric}") for metric in GLUE_METRICS.get(name, ())]

@@ -1,9 +1,8 @@
 """The Trainer for several tasks on one encoder."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from itertools import chain
+import os
+from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
@@ -23,16 +22,17 @@ from ..modeling.errors import UsageError
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from .batches import TaskBatches, only_item
-from .evaluation import EvaluationTrainer, TaskDatasets, by_task
+from .evaluation import EvaluationTrainer, TaskDatasets
 from .hub import HubTrainer
 from .lora import LoraTrainer, check_lora
 from .losses import LossLog
 from .model_setup import build_model
 from .negatives import NegativeSampler
 from .preparation import Preparation, prepare
+from .python_tasks import task_pairs
 from .sampler import TaskBatchSampler
 from .stopping import StoppingTrainer
-from .training_args import UnifyTrainingArguments
+from .training_args import UnifyTrainingArguments, refusing_settings
 from .updates import UpdateTrainer
 from .warm_start import without_fit
 
@@ -52,7 +52,7 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
 
     def __init__(
         self,
-        model: UnifyModel | str | None = None,
+        model: UnifyModel | str | os.PathLike[str] | None = None,
         args: UnifyTrainingArguments | None = None,
         tasks: Iterable[Task | tuple[Task, Source]] | Preparation | None = None,
         train_dataset: TaskDatasets = None,
@@ -63,18 +63,32 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         args = args or UnifyTrainingArguments()
         if not isinstance(args, UnifyTrainingArguments):
             raise UsageError(f"args must be UnifyTrainingArguments, but is {type(args).__name__}.")
-        if isinstance(model, str):
-            args.model_name_or_path, model = model, None
-        check_lora(args, has_own_optimizer=any(trainer_options.get("optimizers", ())))
+        if isinstance(model, str | os.PathLike):
+            args.model_name_or_path, model = os.fspath(model), None
+        if model is not None and not isinstance(model, UnifyModel):
+            raise UsageError(
+                f"model is a {type(model).__name__}. Pass its name, or MultiHeadModel.from_encoder(encoder, tasks)."
+            )
+        for name in ("model_init", "data_collator", "compute_metrics", "compute_loss_func"):
+            if trainer_options.get(name) is not None:
+                raise UsageError(f"UnifyTrainer has its own model, batches, metrics and losses, and takes no {name}.")
+        has_own_optimizer = any(trainer_options.get("optimizers", ()))
+        check_lora(args, has_own_optimizer)
         use_all_cores(args.num_threads)
         if args.device.type == "cpu":
             keep_freed_memory()
         if not isinstance(tasks, Preparation):
-            tasks = prepare(args, self._pairs(model, tasks, train_dataset, eval_dataset), model, processing_class)
+            tasks = prepare(args, task_pairs(args, model, tasks, train_dataset, eval_dataset), model, processing_class)
             logger.info(format_report(tasks.report, short=True))
         self.prepared = tasks
         self._settle_evaluation(args)
+        if model is not None and model.encoder_is_frozen:
+            model.freeze_encoder(False)
         self.unify_model = build_model(args, tasks, model)
+        if has_own_optimizer and self.unify_model is not model:
+            raise UsageError(
+                "These tasks need new heads, which your optimizer would not train. Build the model with their labels."
+            )
         self.unify_model.config.precision = args.precision
         # Trainer would copy these itself, with a warning that means nothing for an encoder.
         for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
@@ -83,7 +97,8 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         if args.freeze_encoder:
             self.unify_model.freeze_encoder()
         trainer_options |= {"eval_dataset": tasks.split("validation") or None, "processing_class": tasks.tokenizer}
-        super().__init__(self.unify_model, args, **trainer_options)
+        with refusing_settings():
+            super().__init__(self.unify_model, args, **trainer_options)
         if args.early_stopping_patience:
             self.add_callback(EarlyStoppingCallback(args.early_stopping_patience))
 
@@ -93,6 +108,8 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         self.train_dataset = TaskBatches(self.unify_model, tasks.split("train")) if tasks.shares else None
         updates = len(self._batch_sampler()) // (args.world_size * args.gradient_accumulation_steps)
         args.choose_rates_and_epochs(self.unify_model.encoder.config.hidden_size, updates)
+        if tasks.shares and not has_own_optimizer:
+            self._check_optimizer()
         self.weight_count = self.unify_model.num_parameters(exclude_embeddings=True)
         self.losses = LossLog()
         self.negatives = {
@@ -104,26 +121,6 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         # Filled by `train`: the kept model's validation outputs before calibration, and its scores after.
         self.final_outcomes: dict[str, Outcome] = {}
         self.final_metrics: dict[str, float] = {}
-
-    @staticmethod
-    def _pairs(model: UnifyModel | None, tasks: Any, training: TaskDatasets, validation: TaskDatasets) -> list[Any]:
-        named = [data for data in (training, validation) if isinstance(data, Mapping)]
-        if tasks is None and named:
-            tasks = [Task(name) for name in dict.fromkeys(chain(*named))]
-        elif tasks is None:
-            tasks = [Task(name) for name in (model.tasks if model is not None else ["label"])]
-        pairs = [entry if isinstance(entry, tuple) else (entry, Source()) for entry in tasks]
-        if model is not None:
-            # What the caller put in the model's own tasks holds for this run too.
-            own = {name: without_fit(task).to_dict() for name, task in model.tasks.items()}
-            pairs = [(Task(**own.get(task.name, {}) | task.to_dict()), source) for task, source in pairs]
-        for field, data in (("train_file", training), ("validation_file", validation)):
-            given = by_task(data, [task.name for task, _ in pairs])
-            pairs = [
-                (task, replace(source, **{field: given[task.name]}) if task.name in given else source)
-                for task, source in pairs
-            ]
-        return pairs
 
     def _samples_negatives(self, task: Task) -> bool:
         many = kind_of(task).asks_each_label and len(task.labels or []) > self.args.max_questions
@@ -152,7 +149,7 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
             {name: len(rows) for name, rows in self.prepared.split("train").items()},
             self.prepared.shares,
             args.per_device_train_batch_size,
-            args.seed if args.data_seed is None else args.data_seed,
+            args.rows_seed,
             args.world_size,
             args.gradient_accumulation_steps,
             args.dataloader_drop_last,

@@ -1,6 +1,8 @@
 """`TrainingArguments` with our few extra fields, and defaults chosen for a newcomer."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +27,21 @@ _POSITIVE = (
     *("per_device_eval_batch_size", "max_questions", "num_threads", "early_stopping_patience", "n_best_size"),
 )
 # Trainer's options that our loss or our batches would silently ignore.
-_UNSUPPORTED = {"label_smoothing_factor": 0.0, "train_sampling_strategy": "random", "auto_find_batch_size": False}
+_UNSUPPORTED = {
+    "label_smoothing_factor": 0.0,
+    "train_sampling_strategy": "random",
+    "auto_find_batch_size": False,
+    "use_liger_kernel": False,
+}
+
+
+@contextmanager
+def refusing_settings() -> Iterator[None]:
+    """Around Trainer's own checks of its settings, and of the packages that they need."""
+    try:
+        yield
+    except (ValueError, ImportError, RuntimeError, TypeError) as error:
+        raise UsageError(" ".join(str(error).split())) from error
 
 
 @dataclass
@@ -83,10 +99,8 @@ class UnifyTrainingArguments(TrainingArguments):
             self.num_train_epochs = 1  # Trainer wants a number here, though max_steps overrules it.
         self._choose_schedule()
         self._choose_hardware()
-        try:
+        with refusing_settings():
             super().__post_init__()
-        except ValueError as error:
-            raise UsageError(str(error)) from error
         # DataParallel would cut a batch between a text's questions. Several GPUs take a process each.
         self._n_gpu: int = min(self._n_gpu, 1)
         launched = int(os.environ.get("WORLD_SIZE", 1))
@@ -107,14 +121,16 @@ class UnifyTrainingArguments(TrainingArguments):
         for name in _POSITIVE:
             if getattr(self, name) is not None and not getattr(self, name) > 0:
                 raise UsageError(f"{name} must be above 0, but is {getattr(self, name)}.")
-        for name in ("learning_rate", "head_learning_rate", "head_layers", "head_dropout"):
+        for name in ("learning_rate", "head_learning_rate", "head_layers", "head_dropout", "seed", "data_seed"):
             if (getattr(self, name) or 0) < 0:
                 raise UsageError(f"{name} cannot be negative, but is {getattr(self, name)}.")
         if (self.head_dropout or 0) >= 1:
             raise UsageError(f"head_dropout must be below 1, but is {self.head_dropout}.")
         for name, default in _UNSUPPORTED.items():
             if getattr(self, name) != default:
-                raise UsageError(f"hf_unify builds its own batches and losses, so it cannot follow {name}. Remove it.")
+                raise UsageError(
+                    f"hf_unify runs its own batches, layers and losses, so it cannot follow {name}. Remove it."
+                )
 
     def _choose_schedule(self) -> None:
         """By default a run evaluates and saves after each epoch, and keeps the best."""
@@ -157,6 +173,11 @@ class UnifyTrainingArguments(TrainingArguments):
     @property
     def eval_batch_size(self) -> int:
         return self.per_device_eval_batch_size or self.per_device_train_batch_size
+
+    @property
+    def rows_seed(self) -> int:
+        """For the split, the samples and the order of batches."""
+        return int(self.seed if self.data_seed is None else self.data_seed)
 
     @property
     def hub_options(self) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 from accelerate.utils import DistributedType
-from transformers import Trainer
+from transformers import Trainer, get_scheduler
 
 from ..fast.clipping import clip_in_step, clips_in_step, gradient_norm
+from .training_args import refusing_settings
 
 # Where each rank holds every gradient whole.
 _UNSHARDED = (DistributedType.NO, DistributedType.MULTI_CPU, DistributedType.MULTI_GPU)
@@ -14,6 +16,14 @@ _UNSHARDED = (DistributedType.NO, DistributedType.MULTI_CPU, DistributedType.MUL
 class UpdateTrainer(Trainer):
     # The mean weight of the tasks in the coming update.
     update_weight = 1.0
+
+    def _check_optimizer(self) -> None:
+        """What Trainer would find out only after an earlier run's files are cleared."""
+        with refusing_settings():
+            if self.optimizer_cls_and_kwargs is None:
+                self.get_optimizer_cls_and_kwargs(self.args, self.unify_model)
+            stand_in = torch.optim.SGD([torch.nn.Parameter(torch.zeros(1))], lr=self.args.learning_rate or 1.0)
+            get_scheduler(self.args.lr_scheduler_type, stand_in, 1, 10**9, self.args.lr_scheduler_kwargs)
 
     def create_optimizer(self, model: Any = None) -> Any:
         """Trainer's optimizer, with the heads in groups of their own."""

@@ -1,5 +1,6 @@
 """What a run keeps of the checkpoint that it starts from."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import torch
 from ..data.prepare import TaskData, prepare_tasks
 from ..data.source import Source
 from ..modeling.base_model import UnifyModel
-from ..modeling.cells import label_key
-from ..modeling.errors import UsageError
+from ..modeling.cells import label_key, parse_number, parse_truth
+from ..modeling.configuration import QAHeadConfig
+from ..modeling.errors import UsageError, listing
 from ..modeling.kinds import kind_of
 from ..modeling.stock import stock_task
 from ..modeling.task import Task
@@ -34,6 +36,15 @@ class Start:
         found = [Task(**task) for task in self.saved["tasks"]] if self.is_ours else [stock_task(self.saved)]
         return {task.name: task for task in found if task is not None}
 
+    @property
+    def asks(self) -> bool:
+        return self.saved.get("model_type") == QAHeadConfig.model_type
+
+    def lone_task_name(self, kind: str | None) -> str:
+        """For a task that the user did not name. A checkpoint's only task of its kind goes on under its own name."""
+        same_kind = [name for name, task in self.tasks.items() if kind in (None, task.kind)]
+        return same_kind[0] if self.is_ours and len(same_kind) == 1 else "span" if kind == "span" else "label"
+
 
 def without_fit(task: Task) -> Task:
     return replace(task, fitted=[], **dict.fromkeys(task.fitted))  # type: ignore[arg-type]
@@ -50,12 +61,23 @@ def _inherit(task: Task, saved: Task, trains: bool) -> Task:
         # Here the range limits nothing, and is only the scale that the head has learnt.
         merged.range = saved.range
     merged.fitted = [name for name in merged.fitted if name not in given]
-    return merged
+    # One logit has no rows to move to another order.
+    return merged if kind_of(saved).asks_each_label else _in_saved_order(merged, saved)
 
 
-def _with_saved_columns(task: Task, saved: Task) -> Task:
-    columns = {name: getattr(task, name) or getattr(saved, name) for name in ("text_columns", "label_column")}
-    return replace(task, **columns)
+def _in_saved_order(task: Task, saved: Task) -> Task:
+    """Where both have the same labels, in the checkpoint's order."""
+    keys, saved_keys = (list(map(label_key, one.labels or [])) for one in (task, saved))
+    if not keys or sorted(keys) != sorted(saved_keys):
+        return task
+    order = [keys.index(key) for key in saved_keys]
+    lists = {name: getattr(task, name) for name in ("labels", "label_values", "class_weight")}
+    ordered: dict[str, Any] = {
+        name: [own[at] for at in order]
+        for name, own in lists.items()
+        if isinstance(own, list) and len(own) == len(keys)
+    }
+    return replace(task, **ordered)
 
 
 def prepare_from(
@@ -65,35 +87,65 @@ def prepare_from(
     saved, merged = start.tasks, []
     origins: dict[str, str] = {}
     for task, source in pairs:
-        has_training = trains and source.offers_training
         # A stock checkpoint's one head has no name, so it goes to the first task that it fits.
-        for origin in [saved.get(task.name)] if start.is_ours else [] if origins else list(saved.values()):
-            if origin is None or task.scored_as or task.kind not in (None, origin.kind):
-                continue
-            heir = replace(
-                _inherit(task, origin, has_training), open_labels=has_training and start.is_ours and not task.labels
-            )
-            if not start.is_ours and has_training:
-                heir = replace(heir, max_seq_length=task.max_seq_length)
-            fitting = _first_that_fits(
-                [_with_saved_columns(heir, origin), heir], source, seed, start.is_ours or not trains
-            )
-            if fitting is not None:
-                task, origins[task.name] = fitting, origin.name
-        merged.append((task, source))
+        origin = saved.get(task.name) if start.is_ours else None if origins else next(iter(saved.values()), None)
+        heir = None
+        if origin is not None and not task.scored_as and task.kind in (None, origin.kind):
+            if not (trains and source.offers_training):
+                heir = _with_fitting_columns(_inherit(task, origin, trains=False), origin, source, seed)
+            else:
+                heir = (_continued if start.is_ours else _on_stock_head)(task, origin, source, seed)
+        if origin is not None and heir is not None:
+            origins[task.name] = origin.name
+        merged.append((heir or task, source))
     return _prepare_with_guests(merged, saved, seed), origins
 
 
-def _first_that_fits(candidates: list[Task], source: Source, seed: int, must_fit: bool) -> Task | None:
-    for candidate in candidates:
-        try:
-            prepare_tasks([(candidate, replace(source, validation_fraction=0))], seed)
-        except UsageError:
-            if must_fit and candidate is candidates[-1]:
-                raise
-        else:
-            return candidate
-    return None
+def _settled(task: Task, source: Source, seed: int) -> Task:
+    return prepare_tasks([(task, replace(source, validation_fraction=0))], seed)[0].task
+
+
+def _with_fitting_columns(task: Task, saved: Task, source: Source, seed: int) -> Task:
+    """With the checkpoint's column names, if the files have them."""
+    columns = {name: getattr(task, name) or getattr(saved, name) for name in ("text_columns", "label_column")}
+    with suppress(UsageError):
+        _settled(replace(task, **columns), source, seed)
+        return replace(task, **columns)
+    return task
+
+
+def _continued(task: Task, saved: Task, source: Source, seed: int) -> Task:
+    """One of our checkpoint's tasks, to which the training data may add labels."""
+    heir = replace(_inherit(task, saved, trains=True), open_labels=not task.labels)
+    heir = _with_fitting_columns(heir, saved, source, seed)
+    if saved.labels and not task.labels and _has_other_numbers(heir, saved, source, seed):
+        raise UsageError(
+            f"The checkpoint's task {saved.name!r} has the labels {listing(saved.labels or [])}, but this data has "
+            "other numbers. Say which is which under labels, give the task another name, or set fresh_heads."
+        )
+    return heir
+
+
+def _has_other_numbers(heir: Task, saved: Task, source: Source, seed: int) -> bool:
+    """Whether the labels are numbers that the checkpoint's files never used, which would pass for label indices."""
+    bare = Task(heir.name, text_columns=heir.text_columns, label_column=heir.label_column)
+    try:
+        labels = _settled(bare, source, seed).labels or []
+    except UsageError:
+        return False
+    values = saved.label_values or saved.labels or []
+    known = {*map(label_key, values), *(("0", "1") if None not in map(parse_truth, values) else ())}
+    return None not in map(parse_number, labels) and known.isdisjoint(map(label_key, labels))
+
+
+def _on_stock_head(task: Task, stock: Task, source: Source, seed: int) -> Task | None:
+    """The task as its data alone makes it, on the stock head if that has the same outputs."""
+    alone = _settled(task, source, seed)
+    kind = "classification" if alone.kind == "binary" and task.kind is None else alone.kind
+    if kind != stock.kind or len(alone.labels or []) != len(stock.labels or []):
+        return None
+    heir = _inherit(replace(task, labels=alone.labels, label_values=alone.label_values), stock, trains=True)
+    return replace(_in_saved_order(heir, stock), max_seq_length=task.max_seq_length)
 
 
 def _prepare_with_guests(pairs: list[tuple[Task, Source]], saved: dict[str, Task], seed: int) -> list[TaskData]:

@@ -46,6 +46,9 @@ def refused(cli, monkeypatch):
         (["--question_layout", "shared"], ["architecture: qa_head"]),
         (["--architecture", "qa_head", "--question_layout", "separate", "--max_seq_length", "6"], ["max_seq_length"]),
         (["--model_name_or_path", "/absent/model"], ["/absent/model"]),
+        (["--seed", "-1"], ["seed"]),
+        (["--tasks.mood.question", "Is it {label}?"], ["yes-or-no"]),
+        (["--tasks.mood.head_options.widths", "3"], ["'widths'"]),
         (["--do_train", "false"], ["no trained head"]),
     ],
 )
@@ -86,6 +89,10 @@ def test_evaluate_and_predict_refuse_what_they_cannot_do(cli, trained, data_fold
         "'topic'": ("evaluate", model, data_folder / "test.csv", "--task", "topik"),
         "Name a task": ("evaluate", model, data_folder / "test.csv"),
         "nothing to score": ("evaluate", model, bare, "--task", "topic"),
+        "reads 2 text columns": ("predict", model, bare, "--task", "match", "--text_columns", "body"),
+        "bare.csv": ("predict", model, bare, "--task", "topic,match"),
+        "from 0 to 1": ("predict", model, bare, "--task", "mood", "--threshold", 50),
+        "device 'gpu'": ("predict", model, bare, "--device", "gpu"),
         "fit no task": ("predict", model, bare),
         "would replace the input": ("predict", model, bare, "--task", "topic", "--output", bare),
     }
@@ -121,3 +128,14 @@ def test_yaml_values_are_read_by_their_keys_type(cli, encoder_folder, tmp_path):
     assert (report["a"]["train"]["used"], report["b"]["train"]["used"]) == (9, 6)
     assert list(report["b"]["label_counts"]) == ["on", "no", "007"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["config.yaml", "rows.csv"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [["--report_to", "tensorbord"], ["--optim", "adamw_bnb_8bit"], ["--lr_scheduler_type", "cosine_with_min_lr"]],
+)
+def test_what_trainer_refuses_is_one_message_and_clears_nothing(cli, write_config, tmp_path, flags):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "model.safetensors").write_text("an earlier run's")
+    assert cli("train", write_config(tmp_path, ["mood"]), "--overwrite_output_dir", *flags).status == 2
+    assert (tmp_path / "out" / "model.safetensors").exists()

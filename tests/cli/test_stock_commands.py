@@ -4,7 +4,7 @@ import csv
 import json
 
 import pytest
-from transformers import AutoModelForSequenceClassification
+from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification
 
 from hf_unify import Predictor
 from hf_unify.cli import train
@@ -66,6 +66,7 @@ def test_a_published_run_glue_command(cli, encoder_folder, glue_folder, tmp_path
             "--pad_to_max_length",
             "False",
         ),
+        *("--metric_for_best_model", "combined_score"),
     )
     assert "stock script's defaults" in result.err
     assert {path.name for path in out.iterdir()} >= STOCK_FILES
@@ -217,3 +218,13 @@ def test_a_stock_regressor_keeps_its_scale_under_a_presets_range(cli, glue_folde
     assert tiny.read_jsonl(tmp_path / "out" / "predict_stsb.jsonl")[0]["prediction"] == pytest.approx(
         expected, abs=1e-5
     )
+
+
+def test_a_squad_1_command_never_abstains(tmp_path):
+    folder = tiny.save_encoder(tmp_path / "stock", "bert", AutoModelForQuestionAnswering)
+    file = tiny.write_jsonl(tmp_path / "dev.jsonl", [row for row in tiny.span_rows(9) if row["answers"]["text"]])
+    flags = ["--model_name_or_path", folder, "--validation_file", file, "--output_dir", str(tmp_path), "--do_eval"]
+    abstains = [read_run([*flags, *more], "span").tasks[0][0].abstains for more in ([], ["--version_2_with_negative"])]
+    assert abstains == [False, True]
+    train.main([*flags, "--metric_for_best_model", "exact_match"], kind="span")
+    assert load(tmp_path / "eval_results.json").keys() >= {"eval_exact_match", "eval_f1"}

@@ -58,6 +58,7 @@ def test_inputs_come_in_many_forms_and_wrong_ones_are_refused(trained):
     expected = predictor.predict("topic", TEXTS)
     for inputs in (
         iter(TEXTS),
+        {"text": TEXTS},
         pd.DataFrame({"text": TEXTS}),
         pd.Series([*TEXTS[:2], None]),
         [{"text": text} for text in TEXTS],

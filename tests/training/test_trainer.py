@@ -6,8 +6,8 @@ from collections import Counter
 import pandas as pd
 import pytest
 import torch
-from datasets import Dataset
-from transformers import TrainerCallback
+from datasets import Dataset, DatasetDict
+from transformers import AutoModel, TrainerCallback
 
 from hf_unify import MultiHeadModel, Predictor, Source, Task, UnifyTrainer, UnifyTrainingArguments, UsageError
 from tests import tiny
@@ -234,3 +234,42 @@ def test_a_model_that_saw_only_answerable_questions_always_answers(make_trainer)
     assert trainer.model.tasks["where"].threshold is None
     assert all(record["prediction"] for record in Predictor(trainer.model).predict("where", SPANS[1]))
     assert "make_unanswerable" in " ".join(trainer.prepared.report["where"]["warnings"])
+
+
+def test_an_encoder_that_one_run_froze_is_trained_by_the_next(make_trainer):
+    first = make_trainer(tiny.sentence_tasks()[:1], freeze_encoder=True)
+    first.train()
+    second, before = make_trainer(None, model=first.model, out="second"), weights(first)
+    second.train()
+    assert not torch.equal(*(found["encoder.embeddings.LayerNorm.weight"] for found in (before, weights(second))))
+
+
+def test_a_bare_encoder_gets_its_own_tokenizer(make_trainer, encoder_folder):
+    encoder = AutoModel.from_pretrained(encoder_folder("roberta"))
+    trainer = make_trainer(None, model=MultiHeadModel.from_encoder(encoder, tiny.sentence_tasks()))
+    assert trainer.model.tokenizer.cls_token == "<s>"
+
+
+def test_a_checkpoints_folder_brings_its_tasks_and_is_not_saved_over(trained, tmp_path):
+    folder = shutil.copytree(trained("span"), tmp_path / "model")
+    trainer = UnifyTrainer(folder, UnifyTrainingArguments(str(folder)), train_dataset=Dataset.from_list(SPANS[0]))
+    assert list(trainer.model.tasks) == ["where"]
+    with pytest.raises(UsageError, match="already holds a model"):
+        trainer.save_model()
+
+
+def test_what_would_be_misread_or_ignored_is_refused(encoder_folder, tmp_path):
+    rows = Dataset.from_list(tiny.sentence_rows(30))
+    unsettled = MultiHeadModel.from_encoder(encoder_folder(), [Task("topic", "classification", "text", "topic")])
+    cases = {
+        "splits of one data set": {"train_dataset": DatasetDict(train=rows, test=rows)},
+        "no compute_metrics": {"compute_metrics": dict},
+        "from_encoder": {"model": unsettled.encoder},
+        "your optimizer": {"model": unsettled, "optimizers": (torch.optim.SGD(unsettled.parameters()), None)},
+    }
+    for part, options in cases.items():
+        with pytest.raises(UsageError, match=part):
+            UnifyTrainer(
+                **{"model": encoder_folder(), "args": UnifyTrainingArguments(str(tmp_path)), "train_dataset": rows}
+                | options
+            )

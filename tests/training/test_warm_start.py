@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from transformers import AutoModelForSequenceClassification
 
 from hf_unify import MultiHeadModel, Predictor
 from tests import tiny
@@ -83,3 +84,77 @@ def test_what_the_user_sets_wins_over_the_checkpoint_even_where_it_is_the_defaul
         )
         tasks = MultiHeadModel.from_pretrained(folder / "out").tasks
         assert (tasks["where"].span_head, tasks["match"].loss) == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "takes_over"), [(["a", "b", "c"], False), (["score"], False), (["LABEL_0", "LABEL_1"], True)]
+)
+def test_a_stock_head_never_replaces_the_files_own_labels(cli, tmp_path, names, takes_over):
+    stock = tiny.save_encoder(
+        tmp_path / "stock", "bert", AutoModelForSequenceClassification, id2label=dict(enumerate(names))
+    )
+    file = tiny.write_csv(tmp_path / "rows.csv", tiny.sentence_rows(30), ["text", "mood"])
+    result = cli(
+        "train", "--model_name_or_path", stock, "--train_file", file, "--output_dir", tmp_path / "out", "--max_steps", 1
+    )
+    assert Predictor.from_pretrained(tmp_path / "out").tasks["label"].labels == ["0", "1"]
+    assert ("starts from the checkpoint's trained head" in result.err) == takes_over
+
+
+@pytest.mark.parametrize("column", ["mood", "match"])
+def test_other_numbers_do_not_pass_for_the_checkpoints_labels(cli, trained, tmp_path, column):
+    file = tiny.write_csv(tmp_path / "rows.csv", tiny.sentence_rows(30), ["text", column])
+    result = cli(
+        "train",
+        "--model_name_or_path",
+        trained("multi_head"),
+        "--tasks.topic.train_file",
+        file,
+        "--output_dir",
+        tmp_path,
+    )
+    assert (result.status, "fresh_heads" in result.err) == (2, True)
+
+
+def test_a_task_trained_on_label_numbers_goes_on_with_them(cli, encoder_folder, tmp_path):
+    flags = (
+        "--train_file",
+        tiny.write_csv(tmp_path / "rows.csv", tiny.sentence_rows(30), ["text", "mood"]),
+        "--max_steps",
+        1,
+    )
+    named = ("--kind", "classification", "--labels", "sad,glad")
+    assert (
+        cli("train", "--model_name_or_path", encoder_folder(), "--output_dir", tmp_path / "a", *flags, *named).status
+        == 0
+    )
+    assert cli("train", "--model_name_or_path", tmp_path / "a", "--output_dir", tmp_path / "b", *flags).status == 0
+    assert Predictor.from_pretrained(tmp_path / "b").tasks["label"].labels == ["sad", "glad"]
+
+
+def test_a_binary_tasks_labels_in_another_order_give_the_same_score(cli, trained, data_folder, tmp_path):
+    flags = (
+        "--tasks.mood.validation_file",
+        data_folder / "validation.csv",
+        "--tasks.mood.labels",
+        "1,0",
+        "--bf16",
+        "false",
+    )
+    cli("train", "--model_name_or_path", trained("multi_head"), "--output_dir", tmp_path, *flags)
+    again, first = (
+        json.loads((folder / "eval_results.json").read_text()) for folder in (tmp_path, trained("multi_head"))
+    )
+    assert again["eval_accuracy"] == first["eval_mood_accuracy"]
+
+
+def test_tasks_that_are_left_untrained_or_lose_their_head_are_named(cli, trained, write_config, tmp_path):
+    config = write_config(
+        tmp_path, ["mood"], model_name_or_path=str(trained("shared")), max_steps=1, overwrite_output_dir=True
+    )
+    assert "moves what 'topic', 'tags', 'match', 'where' rely on" in cli("train", config).err
+    assert (
+        "no head for the checkpoint's 'topic', 'tags', 'match'"
+        in cli("train", config, "--question_layout", "separate").err
+    )
+    assert Predictor.from_pretrained(tmp_path / "out").tasks["topic"].temperature is None
