@@ -1,10 +1,10 @@
-# A question model for tasks that it has not seen: a broad mix, several wordings of each question, and a small
-# learning rate, so that the encoder keeps what it knew. docs/results.md has the layout of --data_dir, and the scores.
+# A question model for tasks that it has not seen: a broad mix, with several wordings of each question.
+# docs/results.md has the layout of --data_dir, and the scores.
 model_name_or_path: sentence-transformers/all-MiniLM-L6-v2
 architecture: qa_head
 output_dir: runs/general_questions
-num_train_epochs: 1
-learning_rate: 2e-5
+num_train_epochs: 2
+learning_rate: 6e-5
 max_seq_length: 96
 max_questions: 40
 max_train_samples: 2000
