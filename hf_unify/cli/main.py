@@ -16,7 +16,7 @@ COMMANDS = {
     "check": "read a config's data and report on it; train nothing",
     "evaluate": "print a model's metrics on a labelled file",
     "predict": "write a model's answers for a file",
-    "export": "write a model for `transformers serve`, or one head as a stock checkpoint",
+    "export": "write a model for fast CPU inference, for `transformers serve`, or as a stock checkpoint",
     "score": "score SQuAD predictions as the official script does",
 }
 

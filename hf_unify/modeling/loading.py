@@ -34,6 +34,10 @@ def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:
         raise UsageError(f"{name} holds no model: it has no config.json with a model_type.")
     if config["model_type"].startswith("hf_unify"):
         require_known_format(config.get("format_version", 1))
+    if config["model_type"] == "hf_unify_export":
+        raise UsageError(
+            f"{name} is an export, which only Predictor, evaluate and predict run. Use the original model."
+        )
     return config
 
 
