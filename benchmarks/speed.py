@@ -1,6 +1,6 @@
 """hf_unify beside its peers, in turn, in one run. Nothing else should run on the machine meanwhile.
 
-python -m benchmarks.speed --data_dir DIR [--only NAME ...] [--compile]
+python -m benchmarks.speed --data_dir DIR [--only NAME ...] [--peers TEXT] [--compile]
 """
 
 import argparse
@@ -158,7 +158,10 @@ def measure(contender: Contender, work: Workload) -> tuple[list[float], float]:
     os.environ.update(contender.environment)
     try:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(_measure, (contender, work))
+            found = pool.apply(_measure, (contender, work))
+            pool.close()
+            pool.join()
+            return found
     finally:
         os.environ.clear()
         os.environ.update(before)
@@ -168,6 +171,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--only", nargs="+", help="races whose names start so")
+    parser.add_argument("--peers", default="", help="only the peers whose names hold this")
     parser.add_argument("--compile", action="store_true", help="add peers under torch.compile, which takes minutes")
     options = parser.parse_args()
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
@@ -185,7 +189,7 @@ def main() -> None:
             f"\n| {race.name} | Rows/s | Tokens/s | Spread | First row's lead | Peak GB | Of the limit |\n{'|---' * 7}|"
         )
         first = None
-        for contender in race.contenders:
+        for contender in (one for one in race.contenders if one is race.contenders[0] or options.peers in one.name):
             laps, peak = measure(contender, work)
             lap = median(laps)
             first = first or lap
