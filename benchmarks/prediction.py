@@ -94,6 +94,8 @@ def onnx_runtime_int8(work: Workload, folder: str) -> list[float]:
 
     path = _classifier(work, folder)
     model, tokenizer = AutoModelForSequenceClassification.from_pretrained(path), AutoTokenizer.from_pretrained(path)
+    # The optimizer recognises attention in this form.
+    model.set_attn_implementation("eager")
     plain, fused, int8 = (str(Path(folder, f"{name}.onnx")) for name in ("plain", "fused", "int8"))
     sample = tokenizer(work.texts()[0][:2], padding=True, return_tensors="pt")
     names = ["input_ids", "attention_mask", "token_type_ids"]

@@ -4,8 +4,11 @@ import csv
 import sys
 from pathlib import Path
 
+from transformers.utils import logging
+
 from hf_unify import Predictor
 
+logging.disable_progress_bar()
 predictor = Predictor.from_pretrained(sys.argv[1])
 with open(Path(__file__).with_name("new_tickets.csv"), encoding="utf-8", newline="") as file:
     texts = [row["text"] for row in csv.DictReader(file)]

@@ -1,6 +1,7 @@
 """`hf-unify`, and what all commands share: results on standard output, the rest on standard error."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -30,6 +31,9 @@ def guarded(command: Callable[[], None]) -> int:
     # A bar for each file that is read or written says nothing in a log.
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # Results hold users' text, which a pipe's default encoding may not.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         command()
     except UsageError as error:

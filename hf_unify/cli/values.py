@@ -21,6 +21,8 @@ _TYPES: dict[str, Any] = {
     "sheet": int | str | None,
     **dict.fromkeys(("train_file", "validation_file", "test_file", "token"), str | None),
 }
+# Their values are our own words, however they are typed.
+_KEYWORDS = ("kind", "metric", "loss", "span_head", "architecture", "question_layout", "mixing")
 # Mappings whose values have no declared type.
 _FREE_FORM = ("head_options", "_kwargs", "_config")
 
@@ -41,7 +43,7 @@ def _guessed(value: Any) -> Any:
 
 def typed(key: str, value: Any, annotation: Any, where: str) -> Any:
     adapter = TypeAdapter(annotation, config=_LENIENT)
-    readings = [value]
+    readings = [value.lower().replace("-", "_") if key in _KEYWORDS and isinstance(value, str) else value]
     if isinstance(value, str):
         if value[:1] in ("[", "{") and key != "question":
             with suppress(yaml.YAMLError):
