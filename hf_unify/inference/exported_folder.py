@@ -48,7 +48,7 @@ def export_config(name: str, hub: dict[str, Any]) -> dict[str, Any] | None:
 def load_export(name: str, saved: dict[str, Any], precision: str | None, hub: dict[str, Any]) -> UnifyModel:
     """The model's own class and heads, around the graph."""
     from .exported_encoder import ExportedEncoder, on_one_thread
-    from .runtime import openvino
+    from .runtime import CORE
 
     model_class = MODELS[saved["source_config"]["model_type"]]
     config = model_class.config_class.from_dict(saved["source_config"])
@@ -58,7 +58,7 @@ def load_export(name: str, saved: dict[str, Any], precision: str | None, hub: di
         graph_file, weights_file, heads_file = (
             cached_file(name, file, **hub) for file in (GRAPH, GRAPH_WEIGHTS, HEADS)
         )
-        graph, heads = openvino.Core().read_model(graph_file, weights_file), load_file(heads_file)
+        graph, heads = CORE.read_model(graph_file, weights_file), load_file(heads_file)
         cached_file(name, "tokenizer.json", **hub)
         tokenizer = AutoTokenizer.from_pretrained(name, config=config.encoder_config, trust_remote_code=False, **hub)
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:

@@ -14,7 +14,11 @@ try:
 except ImportError as error:
     raise UsageError("Writing or running an export needs OpenVINO: pip install 'hf_unify[export]'") from error
 
-__all__ = ["compile_graph", "openvino", "ops"]
+__all__ = ["CORE", "compile_graph", "openvino", "ops"]
+
+# Only ever this one. Each Core's CPU plugin swaps the stack that signals run on, and swaps it back when it is freed.
+# Freed out of order, they leave a stack that no longer exists, and the next Ctrl-C crashes the process.
+CORE = openvino.Core()
 
 
 def compile_graph(graph: Any, threads: int, precision: str = "fp32") -> Any:
@@ -28,4 +32,4 @@ def compile_graph(graph: Any, threads: int, precision: str = "fp32") -> Any:
         # Its generated attention is slower than two plain products at an encoder's sizes.
         "SNIPPETS_MODE": "DISABLE",
     }
-    return openvino.Core().compile_model(graph, "CPU", settings).create_infer_request()
+    return CORE.compile_model(graph, "CPU", settings).create_infer_request()

@@ -122,7 +122,8 @@ def test_yaml_values_are_read_by_their_keys_type(cli, encoder_folder, tmp_path):
     )
     (tmp_path / "config.yaml").write_text(
         f"model_name_or_path: {encoder_folder()}\nlearning_rate: 1e-5\nmax_train_samples: 9\n"
-        "tasks:\n  a: &a {kind: Classification, train_file: rows.csv, labels: [on, no, 007]}\n  b: {<<: *a, max_train_samples: 6}"
+        "tasks:\n  a: &a {kind: Classification, train_file: rows.csv, labels: [on, no, 007]}\n"
+        "  b: {<<: *a, max_train_samples: 6}"
     )
     report = json.loads(cli("check", tmp_path / "config.yaml", "--json").out)
     assert (report["a"]["train"]["used"], report["b"]["train"]["used"]) == (9, 6)

@@ -217,3 +217,19 @@ print(telemetry_utils.tm.__name__)
     missing, telemetry = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert "hf_unify[export]" in missing
     assert telemetry.endswith("telemetry_stub")
+
+
+def test_ctrl_c_still_works_after_exports_are_freed_in_any_order(exported):
+    script = """
+import gc, signal, sys
+from hf_unify import Predictor
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+predictors = [Predictor.from_pretrained(sys.argv[1]) for _ in range(3)]
+assert all(predictor.predict("topic", ["soup"]) for predictor in predictors)
+while predictors:
+    del predictors[0]
+    gc.collect()
+signal.raise_signal(signal.SIGINT)
+"""
+    ended = subprocess.run([sys.executable, "-c", script, exported("multi_head")], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (0, "handled\n")
