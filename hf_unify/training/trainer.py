@@ -89,6 +89,8 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
             raise UsageError(
                 "These tasks need new heads, which your optimizer would not train. Build the model with their labels."
             )
+        if args.activation_checkpointing and not self.unify_model.encoder.supports_gradient_checkpointing:
+            raise UsageError(f"{type(self.unify_model.encoder).__name__} has no activation_checkpointing. Remove it.")
         self.unify_model.config.precision = args.precision
         # Trainer would copy these itself, with a warning that means nothing for an encoder.
         for name in ("pad_token_id", "bos_token_id", "eos_token_id"):

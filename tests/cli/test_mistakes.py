@@ -140,3 +140,9 @@ def test_what_trainer_refuses_is_one_message_and_clears_nothing(cli, write_confi
     (tmp_path / "out" / "model.safetensors").write_text("an earlier run's")
     assert cli("train", write_config(tmp_path, ["mood"]), "--overwrite_output_dir", *flags).status == 2
     assert (tmp_path / "out" / "model.safetensors").exists()
+
+
+def test_activation_checkpointing_is_refused_where_the_encoder_has_none(cli, write_config, encoder_folder, tmp_path):
+    config = write_config(tmp_path, ["mood"], model_name_or_path=encoder_folder("albert"))
+    result = cli("train", config, "--activation_checkpointing")
+    assert (result.status, "AlbertModel has no activation_checkpointing" in result.err) == (2, True)
