@@ -19,7 +19,7 @@ from .errors import UsageError, listing, require_choice
 from .featurizer import Featurizer, Joined, Rows
 from .heads import SentenceHead
 from .kinds import kind_of, sentence_kind_of
-from .loading import hub_options, load_encoder, load_tokenizer, read_config
+from .loading import hub_options, load_encoder, load_tokenizer, public_name, read_config
 from .portable_model import PortableModel
 from .span_heads import build_span_head
 from .stock import load_stock
@@ -90,7 +90,7 @@ class UnifyModel(PortableModel):
         hub = hub_options(options)
         if isinstance(encoder, str | os.PathLike):
             name = os.fspath(encoder)
-            options.setdefault("base_model", None if os.path.exists(name) else name)
+            options.setdefault("base_model", public_name(name))
             encoder, tokenizer = load_encoder(name, hub), tokenizer or load_tokenizer(name, hub)
         for module in encoder.modules():
             module._is_hf_initialized = True
@@ -123,10 +123,9 @@ class UnifyModel(PortableModel):
     @classmethod
     def _from_stock(cls, name: str, hub: dict[str, Any], kwargs: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
         encoder, task, weights, report = load_stock(name, hub)
-        base_model = None if os.path.exists(name) else name
         attention = kwargs.get("attn_implementation")
         model = cls.from_encoder(
-            encoder, [task], load_tokenizer(name, hub), base_model=base_model, attn_implementation=attention
+            encoder, [task], load_tokenizer(name, hub), base_model=public_name(name), attn_implementation=attention
         )
         if attention:
             model.encoder.set_attn_implementation(attention)

@@ -1,5 +1,6 @@
 """Fetching configs, encoders and tokenizers, with a plain message where that fails."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,11 @@ _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "
 
 def hub_options(options: dict[str, Any]) -> dict[str, Any]:
     return {key: options[key] for key in _HUB_OPTIONS if options.get(key) is not None}
+
+
+def public_name(name: str) -> str | None:
+    """What a checkpoint may record of where it came from: a Hub id, and never a local path."""
+    return None if os.path.exists(name) else name
 
 
 def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Building the model that a run trains or evaluates."""
 
 import logging
-import os
 from dataclasses import replace
 
 from transformers import set_seed
@@ -9,7 +8,7 @@ from transformers import set_seed
 from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError, listing
 from ..modeling.kinds import kind_of
-from ..modeling.loading import load_encoder
+from ..modeling.loading import load_encoder, public_name
 from ..modeling.models import load_model
 from ..modeling.qa_head_model import QAHeadModel
 from ..modeling.task import Task
@@ -88,7 +87,7 @@ def _rebuilt(
         load_encoder(name, args.hub_options) if old is None else old.encoder,
         (kept | tasks).values(),
         prepared.tokenizer,
-        base_model=(None if os.path.exists(name) else name) if old is None else old.config.base_model,
+        base_model=public_name(name) if old is None else old.config.base_model,
         **prepared.options,
     )
     if old is None:

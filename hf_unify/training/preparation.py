@@ -1,6 +1,5 @@
 """From tasks and sources to tokenized data. Every mistake that can be found without the encoder is found here."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from inspect import signature
@@ -28,8 +27,6 @@ from ..modeling.task import Task
 from .sampler import task_shares
 from .training_args import UnifyTrainingArguments
 from .warm_start import Start, prepare_from
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass

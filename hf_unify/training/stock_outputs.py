@@ -22,12 +22,9 @@ def write_json(path: Path, content: Any) -> None:
 
 def stock_keys(metrics: dict[str, float], names: list[str]) -> dict[str, float]:
     """`eval_combined_score` for a task with several official metrics, MNLI's `_mm` keys, and SQuAD 1.1's name."""
-    is_squad_1 = [
-        key for key in metrics if key.endswith("_exact") and f"{key.removesuffix('exact')}HasAns_total" in metrics
-    ]
-    added = {
-        f"{key}_match": metrics[key] for key in is_squad_1 if f"{key.removesuffix('exact')}NoAns_total" not in metrics
-    }
+    span_prefixes = [key.removesuffix("HasAns_total") for key in metrics if key.endswith("_HasAns_total")]
+    all_answerable = [prefix for prefix in span_prefixes if f"{prefix}NoAns_total" not in metrics]
+    added = {f"{prefix}exact_match": metrics[f"{prefix}exact"] for prefix in all_answerable}
     hosts = [name for name in names if name != _MISMATCHED]
     for name in hosts:
         official = [metrics.get(f"eval_{name}_{metric}") for metric in GLUE_METRICS.get(name, ())]

@@ -14,6 +14,7 @@ from hf_unify import MultiHeadModel, Predictor, Task, UsageError
 from hf_unify.cli.main import main
 from hf_unify.modeling.span_heads import SPAN_HEADS
 from tests import tiny
+from tests.hub.answers import close_to
 
 # Not `importorskip`: OpenVINO is imported only by the package, which turns its telemetry off first.
 if find_spec("openvino") is None:
@@ -26,12 +27,7 @@ ROWS = [*tiny.sentence_rows(7, seed=5), {"text": "", "other": ""}]
 QUESTIONS = [*tiny.span_rows(4, seed=5), {"question": "Where?", "context": "we saw the soup " * 60 + "Oslo"}]
 
 
-def close(value, tolerance=1e-4):
-    if isinstance(value, dict):
-        return {key: close(item, tolerance) for key, item in value.items()}
-    if isinstance(value, list):
-        return [close(item, tolerance) for item in value]
-    return pytest.approx(value, abs=tolerance) if isinstance(value, float) else value
+close = functools.partial(close_to, tolerance=1e-4)
 
 
 def records(predictor):
@@ -121,7 +117,7 @@ def test_int8_reports_the_scores_that_evaluate_gives(trained, exported, data_fol
             json.loads(cli("evaluate", model, file, "--task", task).out)[metrics[task]]
             for model in (trained("multi_head"), tmp_path)
         )
-        assert report[task] == close(
+        assert report[task] == close_to(
             {"metric": metrics[task], "original": before, "export": after, "change": after - before}, 1e-9
         )
     assert 0 < abs(report["match"]["change"]) < 0.01
