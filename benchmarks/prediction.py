@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
-from hf_unify import Predictor, QAHeadModel
+from hf_unify import MultiHeadModel, Predictor, QAHeadModel
 from hf_unify.cli.main import main
 
 from .workloads import Workload
@@ -42,6 +42,12 @@ def ours(work: Workload, folder: str, int8: bool = False, one_by_one: bool = Fal
         assert main(["export", path, str(Path(folder, "int8")), "--int8"]) == 0
     predictor = Predictor.from_pretrained(Path(folder, "int8") if int8 else path)
     return _timed(lambda texts: predictor.predict(None, texts), work, one_by_one)
+
+
+def our_pipeline(work: Workload, folder: str, one_by_one: bool = False) -> list[float]:
+    """The checkpoint's own copy of the code gives the same pipeline, and so does the server."""
+    model = MultiHeadModel.from_pretrained(_classifier(work, folder))
+    return _timed(model.as_pipeline("text-classification"), work, one_by_one)
 
 
 def ours_asked(work: Workload, folder: str, layout: str = "shared", labels: int | None = None) -> list[float]:

@@ -95,6 +95,7 @@ def races(data: Path, device: torch.device, compiled: bool) -> Iterator[Race]:
         lambda: first(workloads.sst(data, BERT, 32), 1000),
         [
             Contender("hf_unify", prediction.ours),
+            Contender("hf_unify, pipeline", prediction.our_pipeline),
             sorted_half,
             *(
                 [Contender(f"{sorted_half.name}, compiled", partial(sorted_half.run, compiled=True))]
@@ -113,6 +114,7 @@ def races(data: Path, device: torch.device, compiled: bool) -> Iterator[Race]:
         [
             int8._replace(run=partial(int8.run, one_by_one=True)),
             Contender("hf_unify", partial(prediction.ours, one_by_one=True)),
+            Contender("hf_unify, pipeline", partial(prediction.our_pipeline, one_by_one=True)),
             Contender("stock pipeline", prediction.stock_pipeline),
         ],
         2,

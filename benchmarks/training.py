@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
+import torch
 from datasets import Dataset
 from torch.utils.data import DataLoader
 from transformers import (
@@ -33,6 +34,8 @@ class Stopwatch(TrainerCallback):
         self.started = time.perf_counter()
 
     def on_epoch_end(self, *args: Any, **kwargs: Any) -> None:
+        if torch.accelerator.is_available():
+            torch.accelerator.synchronize()
         self.laps.append((time.perf_counter() - self.started) / self.rows)
 
 

@@ -1,6 +1,8 @@
 """`hf-unify`, and what all commands share: results on standard output, the rest on standard error."""
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
@@ -34,6 +36,9 @@ def guarded(command: Callable[[], None]) -> int:
     # Results hold users' text, which a pipe's default encoding may not.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    # The imports leave a million objects that live to the end. Looking through them for garbage took a second.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         command()
     except UsageError as error:

@@ -1,8 +1,8 @@
-"""Speed-ups that only training needs, or that reach inside one encoder family. Each has a parity test."""
+"""Speed-ups that only training needs, or that change the whole process. Each has a parity test."""
 
 from transformers import PreTrainedModel
 
-from .bert_layers import fuse_layers
+from ..modeling.bert_layers import fuse_layers
 from .dropout import replace_dropout
 
 

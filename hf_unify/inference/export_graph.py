@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 from transformers import PreTrainedModel
 
-from ..fast.bert_layers import FusedForward, fuse_layers
+from ..modeling.bert_layers import FusedForward, fuse_layers
 from ..modeling.encoding import Tokens, encoder_inputs, first_position, packs
 from ..modeling.packing import MASKED, window_bias
 from .exported_encoder import graph_inputs

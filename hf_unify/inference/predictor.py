@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from transformers import PreTrainedModel
 
-from ..fast import speed_up
 from ..fast.process import keep_freed_memory
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
+from ..modeling.bert_layers import fuse_layers
 from ..modeling.errors import UsageError, listing, require_choice
 from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kind import Record
@@ -32,7 +32,7 @@ class Predictor:
     def __init__(self, model: UnifyModel, precision: str | None = None, batch_size: int | None = None) -> None:
         self.model = model.eval()
         if isinstance(model.encoder, PreTrainedModel):
-            speed_up(model.encoder)
+            fuse_layers(model.encoder)
         if model.device.type == "cpu":
             keep_freed_memory()
         self.answerer = Answerer(model, precision, batch_size)

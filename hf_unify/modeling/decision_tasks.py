@@ -71,9 +71,10 @@ class Decision:
     task: Task | None = None
     texts: Texts = ()
     labels: tuple[str, ...] = ()
+    record: Record | None = None
 
-    def probabilities(self, record: Record | None) -> list[float]:
-        if self.task is None or record is None:
+    def probabilities(self) -> list[float]:
+        if self.task is None or (record := self.record) is None:
             return [1.0]
         if "scores" in record:
             return [record["scores"][label] for label in self.labels]

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig, PreTrainedModel
 
-from .packing import MASKED, Packing, window_bias
+from .packing import MASKED, Packing, to_device, window_bias
 
 # What a head reads: (rows, width) of the first token; (rows, 2, width) of it and the mean; or (rows, length, width).
 Reads = Literal["first", "summary", "tokens"]
@@ -32,7 +32,7 @@ class Tokens(NamedTuple):
         return self.attention_mask.bool().cpu().numpy() if self.host_mask is None else self.host_mask
 
     def to(self, device: torch.device) -> "Tokens":
-        return Tokens._make(part.to(device) if isinstance(part, torch.Tensor) else part for part in self)
+        return Tokens._make(to_device(part, device) if isinstance(part, torch.Tensor) else part for part in self)
 
 
 def _attention(
@@ -100,6 +100,8 @@ def encode(encoder: PreTrainedModel, tokens: Tokens, reads: Reads, focus: torch.
         hidden = encoder(
             **{name: packing.pack(padded) for name, padded in inputs.items()},
             position_ids=packing.positions + first_position(encoder.config),
+            # Unread. Without a mask of four axes, transformers would wait for the device to look at the positions.
+            attention_mask=mask.new_ones(1, 1, 1, 1),
             packing=packing,
         )[0][0]
         if reads == "first":

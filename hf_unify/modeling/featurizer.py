@@ -1,10 +1,10 @@
 """Text to token ids, and token ids to padded tensors: the one way in for training, evaluation and prediction."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
-from itertools import chain
+from itertools import accumulate, chain, groupby
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,9 @@ from .errors import UsageError
 Rows = dict[str, list[Any]]
 # A sequence's ids, and where its second segment starts.
 Joined = tuple[list[int], int]
+
+# The tokenizer takes about 25 bytes a character, also for the part of a long text that is then cut off.
+_CHARACTERS_AT_ONCE = 1 << 20
 
 
 class Featurizer:
@@ -48,11 +51,13 @@ class Featurizer:
         """Differs between any two tokenizers that could give different ids."""
         return sha256(f"{self.backend.to_str()}{sorted(self.special_ids)}".encode()).hexdigest()
 
-    def encodings(self, texts: Sequence[str], offsets: bool = False) -> list[Any]:
+    def encodings(self, texts: Sequence[str], offsets: bool = False) -> Iterator[Any]:
         # Text that spells a special token stays text. The setting does not survive a copy, so it is made here.
         self.backend.encode_special_tokens = True
         encode = self.backend.encode_batch if offsets else self.backend.encode_batch_fast
-        return list(encode(list(texts), add_special_tokens=False))
+        ends = accumulate(map(len, texts))
+        for _, part in groupby(texts, lambda _: next(ends) // _CHARACTERS_AT_ONCE):
+            yield from encode(list(part), add_special_tokens=False)
 
     def ids_of(self, encoding: Any) -> list[int]:
         ids: list[int] = encoding.ids
@@ -69,9 +74,13 @@ class Featurizer:
 
     def rows(self, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int) -> Rows:
         """Ids of each text, up to `max_length`; `length` counts the sequence's tokens before any were cut."""
-        columns = {"text_ids": self.token_ids(texts)} | ({} if pairs is None else {"pair_ids": self.token_ids(pairs)})
-        lengths = [self.special_count(len(columns)) + sum(map(len, row)) for row in zip(*columns.values(), strict=True)]
-        return {name: [ids[:max_length] for ids in column] for name, column in columns.items()} | {"length": lengths}
+        columns = {"text_ids": texts} | ({} if pairs is None else {"pair_ids": pairs})
+        rows: Rows = {name: [] for name in columns} | {"length": [self.special_count(len(columns))] * len(texts)}
+        for name, column in columns.items():
+            for at, encoding in enumerate(self.encodings(column)):
+                rows[name].append(self.ids_of(encoding)[:max_length])
+                rows["length"][at] += len(encoding)
+        return rows
 
     def join(self, question: list[int] | None, text: list[int], pair: list[int] | None, max_length: int) -> Joined:
         """`[CLS] (question [SEP]) text [SEP] (pair [SEP])`. The longer text is cut first, and the question never."""

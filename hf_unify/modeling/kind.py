@@ -12,6 +12,7 @@ import torch
 
 from .cells import Cell, label_key, parse_number, spelling
 from .errors import UsageError, listing, suggestion
+from .packing import to_device
 from .task import Task
 
 Record = dict[str, Any]
@@ -172,7 +173,7 @@ class LabelledKind(SentenceKind):
         return index
 
     def class_weight_tensor(self, like: torch.Tensor) -> torch.Tensor | None:
-        return None if self.task.class_weight is None else like.new_tensor(self.task.class_weight)
+        return None if self.task.class_weight is None else to_device(self.task.class_weight, like.device).to(like.dtype)
 
     def default_question(self) -> str:
         return f"Is the {self.task.name.replace('_', ' ')} {{label}}?"

@@ -37,7 +37,7 @@ class Classification(LabelledKind):
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         if by_question:
-            positive_weight = logits.new_tensor(self.task.positive_weight or self.width - 1)
+            positive_weight = logits.new_full((), self.task.positive_weight or self.width - 1)
             answers = F.one_hot(targets, logits.shape[1]).to(logits.dtype)
             losses = F.binary_cross_entropy_with_logits(logits, answers, pos_weight=positive_weight, reduction="none")
             losses = losses.mean(1)

@@ -26,7 +26,7 @@ class ThresholdedKind(LabelledKind):
         return super().settle(training, validation)
 
     def sigmoid_losses(self, logits: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
-        positive_weight = logits.new_tensor(self.task.positive_weight or 1.0)
+        positive_weight = logits.new_full((), self.task.positive_weight or 1.0)
         return F.binary_cross_entropy_with_logits(
             logits, answers.to(logits.dtype), pos_weight=positive_weight, reduction="none"
         )

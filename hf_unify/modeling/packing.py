@@ -22,8 +22,10 @@ def rounded_size(size: int, finest: int) -> int:
     return _round_up(size, max(finest, 1 << max(0, size.bit_length() - 5)))
 
 
-def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+def to_device(values: Any, device: torch.device) -> torch.Tensor:
+    """Without waiting: a plain copy first lets the device finish all that it has been given."""
+    # CUDA has read the host's memory by the time that this returns. MPS may not have.
+    return torch.as_tensor(values).to(device, non_blocking=device.type not in ("cpu", "mps"))
 
 
 def window_bias(length: int, window: int, like: torch.Tensor) -> torch.Tensor:

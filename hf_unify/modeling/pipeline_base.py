@@ -9,6 +9,7 @@ from transformers import Pipeline
 
 from .answering import Answerer
 from .base_model import UnifyModel
+from .bert_layers import fuse_layers
 from .errors import UsageError, listing, require_choice
 from .inputs import split_inputs
 from .kind import Record
@@ -27,6 +28,7 @@ class UnifyPipeline(Pipeline):
 
     def __init__(self, model: UnifyModel, precision: str | None = None, **options: Any) -> None:
         super().__init__(model.eval(), model.tokenizer, task=self.name, **options)
+        fuse_layers(model.encoder)
         self.answerer = Answerer(model, precision)
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:

@@ -12,7 +12,7 @@ from transformers.decision import DecisionConfig, parse_questions
 from .base_model import UnifyModel
 from .decision_tasks import Decision, Texts, decision_of
 from .errors import UsageError
-from .kind import MAX_LABELS, Record
+from .kind import MAX_LABELS
 from .pipeline_base import UnifyPipeline
 from .questions import question_texts
 
@@ -45,9 +45,9 @@ class DecisionPipeline(UnifyPipeline):
         return answers
 
     def answer_some(self, inputs: list[Any], options: dict[str, Any]) -> list[Any]:
-        return [self.run_single(request, {}, options, {}) for request in inputs]
+        return self._replies([self._decisions(request) for request in inputs])
 
-    def preprocess(self, inputs: Any) -> dict[str, Any]:
+    def _decisions(self, inputs: Any) -> list[Decision]:
         try:
             request = json.loads(inputs) if isinstance(inputs, str) else inputs
             if not isinstance(request, Mapping) or not {"state", "questions"} <= request.keys():
@@ -57,7 +57,10 @@ class DecisionPipeline(UnifyPipeline):
             raise UsageError(f"Cannot read the request. {error}") from error
         if request.get("assets"):
             raise UsageError("This model reads only text, so a request can have no assets.")
-        decisions = [decision_of(self.model, question, request["state"]) for question in questions]
+        return [decision_of(self.model, question, request["state"]) for question in questions]
+
+    def preprocess(self, inputs: Any) -> dict[str, Any]:
+        decisions = self._decisions(inputs)
         # The server reports the length of `prompts` as the request's input tokens.
         return {"decisions": decisions, "prompts": [({"input_ids": self._token_ids(decisions)}, None)]}
 
@@ -68,18 +71,26 @@ class DecisionPipeline(UnifyPipeline):
         return np.fromiter(chain.from_iterable(self.model.featurizer.token_ids(texts)), dtype=np.int64)
 
     def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        decisions: list[Decision] = inputs["decisions"]
-        # Trained tasks may read different fields of one state.
-        by_texts: dict[Texts, list[Any]] = {}
-        for number, decision in enumerate(decisions):
-            if decision.task is not None:
-                by_texts.setdefault(decision.texts, []).append(replace(decision.task, name=f"question-{number}"))
-        records: dict[str, list[Record]] = {}
-        for (text, *pair), tasks in by_texts.items():
-            records |= self.answerer.records(tasks, [text], pair or None)
-        return {
-            decision.question.name: decision.question.answer(
-                decision.probabilities(next(iter(records.get(f"question-{number}", [])), None))
-            )
-            for number, decision in enumerate(decisions)
-        }
+        return self._replies([inputs["decisions"]])[0]
+
+    def _replies(self, requests: list[list[Decision]]) -> list[dict[str, Any]]:
+        """Requests that ask the same are answered together."""
+        alike: dict[tuple[int, str], list[list[Decision]]] = {}
+        for decisions in requests:
+            # Trained tasks may read different fields of one state.
+            by_texts: dict[Texts, list[Decision]] = {}
+            for decision in decisions:
+                if decision.task is not None:
+                    by_texts.setdefault(decision.texts, []).append(decision)
+            for texts, sharing in by_texts.items():
+                alike.setdefault((len(texts), repr([one.task for one in sharing])), []).append(sharing)
+        for rows in alike.values():
+            tasks = [replace(one.task, name=f"question-{at}") for at, one in enumerate(rows[0]) if one.task]
+            texts, *pairs = zip(*(row[0].texts for row in rows), strict=True)
+            found = self.answerer.records(tasks, texts, pairs[0] if pairs else None)
+            for decisions_of_task, records in zip(zip(*rows, strict=True), found.values(), strict=True):
+                for decision, record in zip(decisions_of_task, records, strict=True):
+                    decision.record = record
+        return [
+            {one.question.name: one.question.answer(one.probabilities()) for one in request} for request in requests
+        ]

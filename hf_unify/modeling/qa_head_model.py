@@ -12,7 +12,7 @@ from .encoding import Tokens, encode
 from .errors import UsageError
 from .heads import QuestionScorer, SentenceHead
 from .kinds import kind_of, sentence_kind_of
-from .packing import MASKED
+from .packing import MASKED, to_device
 from .questions import Question, pad_questions, stack_rows, stack_tokens, tokenize_questions, with_question
 from .task import Task
 
@@ -63,7 +63,7 @@ class QAHeadModel(UnifyModel):
         # The task's own length is for its texts.
         longest = with_defaults(Task("question", "binary", max_seq_length=512), self.encoder.config).max_seq_length
         tokens, focus = pad_questions(self.featurizer, questions, longest or 0)
-        return tokens.to(self.device), focus.to(self.device)
+        return tokens.to(self.device), to_device(focus, self.device)
 
     def encode_questions(self, task: Task, phrasing: int = 0) -> torch.Tensor:
         """Summaries (labels, 2, width) for the shared layout. They depend on no text, so a caller may keep them."""
@@ -106,9 +106,7 @@ class QAHeadModel(UnifyModel):
         logits = self.score(task, summaries[:count], question_features=summaries[count:])
         if asked is None:
             return logits
-        return logits.new_full((count, len(questions)), MASKED).index_copy(
-            1, torch.tensor(asked).to(self.device), logits
-        )
+        return logits.new_full((count, len(questions)), MASKED).index_copy(1, to_device(asked, self.device), logits)
 
     def logits_without_task(self, tokens: Tokens) -> Any:
         if self.shares_text:

@@ -25,9 +25,11 @@ class TaskBatches(torch.utils.data.Dataset[dict[str, Any]]):
         task = self.model.tasks[plan.task]
         kind, rows = kind_of(task), read_rows(self.features[plan.task], plan.rows)
         phrasing = plan.seed % max(1, len(task.phrasings))
+        labels = torch.tensor(kind.references(rows["target"]), dtype=kind.target_dtype)
         batch = {
             "task": task.name,
-            "labels": torch.tensor(kind.references(rows["target"]), dtype=kind.target_dtype),
+            "labels": labels,
+            "host_labels": labels.numpy(),
             "weight": plan.weight * task.weight,
             "update_weight": sum(share * self.model.tasks[name].weight for name, share in plan.update_shares.items()),
             "phrasing": phrasing,

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from accelerate.utils import gather_object
 from transformers import EarlyStoppingCallback, Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
@@ -159,7 +158,7 @@ class CheckpointTrainer(Trainer):
         if resume_from_checkpoint:
             checkpoint = Path(resume_from_checkpoint)
             for name, rivals in resume_state(checkpoint)["rivals"][self.args.process_index].items():
-                self.negatives[name].rivals = np.array(rivals)
+                self.negatives[name].rivals[:] = rivals
             self._find_best_checkpoint(checkpoint)
             # Trainer keeps the checkpoint's intervals, whatever the arguments now say.
             self.state.compute_steps(self.args, max_steps)

@@ -11,8 +11,20 @@ class NegativeSampler:
 
     def __init__(self, label_count: int, budget: int) -> None:
         self.budget = budget
-        # For each label, the wrong labels that scored highest on its latest row; -1 where none is known yet.
-        self.rivals = np.full((label_count, _RIVALS), -1)
+        self._rivals = np.full((label_count, _RIVALS), -1)
+        self._unread: tuple[np.ndarray, torch.Tensor, torch.cuda.Event | None] | None = None
+
+    @property
+    def rivals(self) -> np.ndarray:
+        """For each label, the wrong labels that scored highest on its latest row; -1 where none is known yet."""
+        if self._unread is not None:
+            (marks, logits, arrival), self._unread = self._unread, None
+            if arrival is not None:
+                arrival.synchronize()
+            rows, labels = np.nonzero(marks)
+            strongest = np.argsort(-np.where(marks, -np.inf, logits.numpy()), axis=1, kind="stable")[:, :_RIVALS]
+            self._rivals[labels, : strongest.shape[1]] = strongest[rows]
+        return self._rivals
 
     def choose(self, marks: np.ndarray, seed: int) -> list[int]:
         """`marks` (rows, labels) is true at each row's own labels, which are always asked."""
@@ -26,7 +38,10 @@ class NegativeSampler:
         return sorted(np.concatenate([own, hard, random.permutation(rest)[: room - len(hard)]]).tolist())
 
     def observe(self, marks: np.ndarray, logits: torch.Tensor) -> None:
-        wrong = np.where(marks, -np.inf, logits.detach().float().cpu().numpy())
-        rows, labels = np.nonzero(marks)
-        strongest = np.argsort(-wrong, axis=1, kind="stable")[:, :_RIVALS]
-        self.rivals[labels, : strongest.shape[1]] = strongest[rows]
+        """The logits are read at the task's next batch, while a GPU still has this one's backward pass to run."""
+        on_host = logits.detach().float().to("cpu", non_blocking=logits.is_cuda)
+        self._unread = (
+            marks,
+            on_host,
+            torch.cuda.current_stream(logits.device).record_event() if logits.is_cuda else None,
+        )

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate.utils import gather_object
 from torch.utils.data import DataLoader
@@ -20,6 +21,7 @@ from ..metrics.outcomes import Outcome
 from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError
 from ..modeling.kinds import kind_of
+from ..modeling.packing import to_device
 from ..modeling.task import Task
 from .batches import TaskBatches, only_item
 from .evaluation import EvaluationTrainer, TaskDatasets
@@ -170,7 +172,11 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
             # Its own, or starting an epoch would draw from the generator that dropout uses.
             generator=torch.Generator(),
         )
-        return self.accelerator.prepare(loader)
+        # `_prepare_input` moves each batch, which the loader would do with a wait.
+        return self.accelerator.prepare_data_loader(loader, device_placement=False)
+
+    def _prepare_input(self, data: Any) -> Any:
+        return super()._prepare_input(to_device(data, self.args.device) if isinstance(data, torch.Tensor) else data)
 
     def _run_epoch(self, **kwargs: Any) -> None:
         # Trainer's own `set_epoch` does not reach a batch sampler in a mid-epoch resume on several ranks.
@@ -181,10 +187,9 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         inputs = dict(inputs)
         weight, seed, name = inputs.pop("weight"), inputs.pop("seed"), inputs["task"]
         self.update_weight = inputs.pop("update_weight")
-        negatives, labels = self.negatives.get(name), inputs["labels"]
+        negatives, labels = self.negatives.get(name), inputs.pop("host_labels")
         if negatives is not None:
-            hot = labels if labels.ndim == 2 else torch.nn.functional.one_hot(labels, len(negatives.rivals))
-            marks = hot.bool().cpu().numpy()
+            marks = labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(len(negatives.rivals))
             inputs["asked"] = negatives.choose(marks, seed)
         if "features" in inputs:
             inputs |= self.frozen_answerer.asking(self.unify_model.tasks[name], inputs["phrasing"])

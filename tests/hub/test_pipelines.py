@@ -161,3 +161,28 @@ def test_a_decision_takes_any_state_and_any_number_of_options(predictor):
     assert answers["one"]["probabilities"] == {"only": 1.0}
     [asked] = predictor("shared").ask("many?", ['{"order": [7]}'], list(questions["many"]["criteria"]))
     assert answers["many"]["probabilities"] == close_to(asked["scores"])
+
+
+@pytest.mark.parametrize("variant", ["shared", "separate"])
+def test_many_requests_share_passes_and_keep_their_own_answers(predictor, variant):
+    model, counted = predictor(variant).model, []
+    decide = model.as_pipeline("decision")
+    topic = {"topic": {"type": "choice", "criteria": dict.fromkeys(["travel", "food", "sport"])}}
+    reordered = {"topic": {"type": "choice", "criteria": dict.fromkeys(["food", "sport", "travel"])}}
+    requests = [
+        {"state": state, "questions": questions}
+        for text in TEXTS
+        for state in (text, [text, "it was bad"])
+        for questions in (NEW_QUESTIONS, topic, reordered)
+    ]
+    alone = [decide(request) for request in requests]
+    with model.encoder.register_forward_hook(lambda *_: counted.append(1)):
+        assert decide(requests) == close_to(alone)
+    assert len(counted) <= 4 < len(requests)
+
+
+def test_a_pipeline_has_the_fused_layers(trained):
+    classify, counted = pipeline("text-classification", trained("multi_head"), trust_remote_code=True), []
+    classify.model.encoder.encoder.layer[0].register_forward_hook(lambda *_: counted.append(1))
+    assert classify(TEXTS[0], task_name="topic")[0]["label"] in tiny.TOPICS
+    assert not counted

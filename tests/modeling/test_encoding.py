@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from accelerate import cpu_offload
 from transformers import AutoModel
 
 from hf_unify import MultiHeadModel, Task
@@ -109,3 +110,12 @@ def test_packed_attention_equals_attention_on_each_sequence(seed):
         near = (torch.arange(length)[:, None] - torch.arange(length)).abs() < (window or length)
         alone = torch.nn.functional.scaled_dot_product_attention(query, key, value, near, scale=0.5)
         torch.testing.assert_close(output[start : start + length], alone.transpose(0, 1).flatten(1))
+
+
+def test_offloaded_layers_run_through_their_hooks(encoder_folder):
+    model, _ = load(encoder_folder, "bert", fused=True)
+    tokens = Tokens(**padded_pairs(model))
+    with torch.no_grad():
+        expected = encode(model.encoder, tokens, "first")
+        cpu_offload(model.encoder.encoder.layer[1], torch.device("cpu"))
+        torch.testing.assert_close(encode(model.encoder, tokens, "first"), expected, atol=1e-4, rtol=0)

@@ -46,3 +46,14 @@ def test_text_that_spells_a_special_token_stays_text(make):
     tokenizer = make()
     [ids] = Featurizer(tokenizer).token_ids([f"a {tokenizer.sep_token} b{tokenizer.pad_token}{tokenizer.cls_token}"])
     assert not {tokenizer.sep_token_id, tokenizer.pad_token_id, tokenizer.cls_token_id} & set(ids)
+
+
+def test_texts_are_tokenized_a_few_at_a_time_with_the_same_result(monkeypatch):
+    featurizer, texts = (
+        Featurizer(tiny.wordpiece()),
+        [row["text"] for row in tiny.sentence_rows(30)] + ["", "soup " * 99],
+    )
+    at_once = featurizer.rows(texts, texts[::-1], 8)
+    monkeypatch.setattr("hf_unify.modeling.featurizer._CHARACTERS_AT_ONCE", 70)
+    assert featurizer.rows(texts, texts[::-1], 8) == at_once
+    assert at_once["length"][-1] == 99 + len(texts[0].split()) + 3

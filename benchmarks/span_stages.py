@@ -1,16 +1,10 @@
-"""How each command's time and memory grow with its rows, and what surrounds the encoder in a span task.
+"""What surrounds the encoder in a span task.
 
-python -m benchmarks.stages --data_dir DIR [--rows N ...] [--encoder NAME]
+python -m benchmarks.span_stages --data_dir DIR
 """
 
 import argparse
-import csv
-import os
-import subprocess
-import sys
-import tempfile
 import time
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -23,63 +17,8 @@ from hf_unify.metrics.squad import span_results
 from hf_unify.modeling.span_decoding import span_answers, window_table
 from hf_unify.modeling.windows import make_windows
 
-from .workloads import banking
-
-# So small that the stages around it show.
-TINY = "google/bert_uncased_L-2_H-128_A-2"
 SPAN_MODEL = "deepset/roberta-base-squad2"
 _WINDOWS_TIMED = 200
-
-
-def command(folder: Path, *arguments: Any) -> str:
-    """Its wall time and peak memory."""
-    started, environment = time.perf_counter(), os.environ | {"HF_DATASETS_CACHE": str(folder / "cache")}
-    with open(folder / "log", "w") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "hf_unify", *map(str, arguments)], stdout=log, stderr=log, env=environment
-        )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError((folder / "log").read_text())
-    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
-
-
-def commands(data: Path, sizes: list[int], encoder: str, folder: Path) -> None:
-    work, model = banking(data, encoder), folder / "model"
-    labels = work.task.labels or []
-
-    def write(count: int) -> Path:
-        with open(folder / f"{count}.csv", "w", encoding="utf-8", newline="") as file:
-            rows = (
-                (at, f"{row['text']} {at}", labels[row["target"] % 5])
-                for at, row in zip(range(count), cycle(work.rows))
-            )
-            csv.writer(file).writerow(["id", "text", "label"])
-            csv.writer(file).writerows(rows)
-        return folder / f"{count}.csv"
-
-    command(
-        folder,
-        "train",
-        "--train_file",
-        write(500),
-        "--model_name_or_path",
-        encoder,
-        "--output_dir",
-        model,
-        "--max_steps",
-        5,
-    )
-    print(f"| Rows | check | check, cached | predict |\n{'|---' * 4}|")
-    for count in sizes:
-        file = write(count)
-        check = ("check", "--train_file", file, "--model_name_or_path", model)
-        cells = [
-            command(folder, *check),
-            command(folder, *check),
-            command(folder, "predict", model, file, "--output", folder / "out.csv"),
-        ]
-        print(f"| {count:,} | {' | '.join(cells)} |", flush=True)
 
 
 def span_stages(data: Path) -> None:
@@ -123,12 +62,7 @@ def span_stages(data: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data_dir", type=Path, required=True)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1, 1000, 100_000, 1_000_000])
-    parser.add_argument("--encoder", default=TINY)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        commands(options.data_dir, options.rows, options.encoder, Path(folder))
-    span_stages(options.data_dir)
+    span_stages(parser.parse_args().data_dir)
 
 
 if __name__ == "__main__":

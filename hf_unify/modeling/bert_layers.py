@@ -5,6 +5,7 @@ reads; and, when predicting, keeps the weights cast and laid out as the CPU's ke
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -15,14 +16,15 @@ from transformers import PreTrainedModel
 from transformers.activations import GELUActivation
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
-from ..modeling.packing import Packing
+from .packing import Packing
 
 
 class Layer(NamedTuple):
     query: Any
     key: Any
     value: Any
-    attention: Any
+    depth: int
+    scale: float
     attention_dropout: Any
     merge: Any
     merge_norm: Any
@@ -39,26 +41,26 @@ class Layer(NamedTuple):
 
 
 _BERT = attrgetter(
-    *("attention.self.query", "attention.self.key", "attention.self.value", "attention.self", "attention.self.dropout"),
+    *("attention.self.query", "attention.self.key", "attention.self.value"),
+    *("attention.self.attention_head_size", "attention.self.scaling", "attention.self.dropout"),
     *("attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "intermediate.intermediate_act_fn"),
     *("output.dense", "output.dropout", "output.LayerNorm", "attention.output.dropout"),
 )
 _DISTILBERT = attrgetter(
-    *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention", "attention.dropout"),
-    *(
-        "attention.out_lin",
-        "sa_layer_norm",
-        "ffn.lin1",
-        "ffn.activation",
-        "ffn.lin2",
-        "ffn.dropout",
-        "output_layer_norm",
-    ),
+    *("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+    *("attention.attention_head_size", "attention.scaling", "attention.dropout"),
+    *("attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.activation"),
+    *("ffn.lin2", "ffn.dropout", "output_layer_norm"),
 )
 # The attribute that holds the stack of layers, and the way to a layer's parts.
 _FAMILIES = dict.fromkeys(("bert", "electra", "roberta", "xlm-roberta"), ("encoder", _BERT)) | {
     "distilbert": ("transformer", _DISTILBERT)
 }
+
+
+def _is_plain(linear: nn.Module) -> bool:
+    """Not LoRA's or a quantizer's, and with no hook by which a `device_map` fetches its weights."""
+    return type(linear) is nn.Linear and "_hf_hook" not in vars(linear)
 
 
 def _joined(parts: Sequence[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
@@ -80,7 +82,7 @@ class FusedForward:
             # A fused optimizer changes weights without a trace in their versions.
             self.kept.clear()
         layers = [Layer(*self.parts(layer)) for layer in self.stack.layer]
-        adapted = any(type(linear) is not nn.Linear for layer in layers for linear in layer.projections)
+        adapted = not all(_is_plain(linear) for layer in layers for linear in layer.projections)
         recomputes = self.stack.training and any(layer.gradient_checkpointing for layer in self.stack.layer)
         packing = kwargs.get("packing")
         if packing is None or adapted or recomputes:
@@ -100,8 +102,8 @@ class FusedForward:
         qkv = self.project(hidden.to(dtype), layer.query, layer.key, layer.value)
         dropout = layer.attention_dropout
         attended = packing.attend(
-            qkv.view(packing.size, 3, -1, layer.attention.attention_head_size),
-            layer.attention.scaling,
+            qkv.view(packing.size, 3, -1, layer.depth),
+            layer.scale,
             dropout,
             dropout.p if dropout.training else 0.0,
         )
@@ -141,5 +143,8 @@ def _has_onednn_bf16() -> bool:
 def fuse_layers(encoder: PreTrainedModel) -> None:
     if encoder.config.model_type in _FAMILIES:
         attribute, parts = _FAMILIES[encoder.config.model_type]
-        stack = getattr(encoder, attribute)
-        stack.forward = FusedForward(stack, parts)
+        # A checkpoint's copy of this file may meet a later transformers, whose layers have other parts.
+        with suppress(AttributeError):
+            stack = getattr(encoder, attribute)
+            parts(stack.layer[0])
+            stack.forward = FusedForward(stack, parts)
