@@ -3,36 +3,23 @@
 import ctypes
 import os
 import platform
-from functools import cache
 
 import psutil
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _MADV_HUGEPAGE = -1, -4, 14
-# The most that mallopt takes.
-_KEPT_BYTES = 2**31 - 1
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _LAUNCHERS = (
     *("accelerate", "accelerate-launch", "accelerate.commands.launch", "accelerate.commands.accelerate_cli"),
     *("torchrun", "torch.distributed.run"),
 )
 
 
-@cache
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and each step would then fault them in again, page by page.
-
-    The heap's next stretch also gets huge pages. It is only address space until a tensor is put there.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
-    libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
-    libc.valloc.restype = ctypes.c_void_p
-    size = ctypes.c_size_t(_KEPT_BYTES * 15 // 16)
-    stretch = ctypes.c_void_p(libc.valloc(size))
-    libc.madvise(stretch, size, _MADV_HUGEPAGE)
-    libc.free(stretch)
+    """glibc hands large blocks back to the system, and each step would then fault them in again, page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def _launcher() -> tuple[list[str], dict[str, str]] | None:

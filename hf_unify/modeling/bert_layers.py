@@ -1,7 +1,7 @@
 """A leaner pass through the layers of the BERT family, on the stock modules' own weights.
 
-It makes one projection for queries, keys and values; runs the last layer's feed-forward block only where a head
-reads; and, when predicting, keeps the weights cast and laid out as the CPU's kernels want them.
+It makes one projection for queries, keys and values; runs the last layer only where a head reads; and, when
+predicting, keeps the weights cast and laid out as the CPU's kernels want them.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from transformers import PreTrainedModel
 from transformers.activations import GELUActivation
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
-from .packing import Packing
+from .packing import MASKED, Packing, to_device
 
 
 class Layer(NamedTuple):
@@ -67,6 +67,22 @@ def _joined(parts: Sequence[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
     return parts[0].to(dtype) if len(parts) == 1 else torch.cat([part.to(dtype) for part in parts])
 
 
+def _attend_from_first(layer: Layer, hidden: torch.Tensor, packing: Packing) -> torch.Tensor:
+    """What each sequence's first token gets from attention: (tokens, width) to (sequences, width).
+
+    With one query to a sequence, no token needs a key or a value. The query goes back through the keys' weights, and
+    the values' weights are applied to the tokens' weighted sum.
+    """
+    tokens, by_head = packing.unpack(hidden), (-1, layer.depth)
+    queries = (layer.query(hidden[packing.first_index]) * layer.scale).unflatten(1, by_head)
+    probes = torch.einsum("shd,hdw->shw", queries, layer.key.weight.unflatten(0, by_head))
+    offsets = (queries * layer.key.bias.view(by_head)).sum(2, keepdim=True)
+    padding = to_device(~packing.mask, hidden.device)[:, None]
+    shares = layer.attention_dropout((probes @ tokens.mT + offsets).masked_fill(padding, MASKED).softmax(2))
+    values = torch.einsum("shw,hdw->shd", shares @ tokens, layer.value.weight.unflatten(0, by_head))
+    return (values + shares.sum(2, keepdim=True) * layer.value.bias.view(by_head)).flatten(1)
+
+
 class FusedForward:
     """Stands in for the `forward` of a stack of layers. What it cannot run exactly, it leaves to the stock one."""
 
@@ -99,16 +115,16 @@ class FusedForward:
         self, layer: Layer, hidden: torch.Tensor, packing: Packing, dtype: torch.dtype, first_only: bool
     ) -> torch.Tensor:
         """(tokens, width) to the same, or to (sequences, width). Only the products run in `dtype`."""
-        qkv = self.project(hidden.to(dtype), layer.query, layer.key, layer.value)
-        dropout = layer.attention_dropout
-        attended = packing.attend(
-            qkv.view(packing.size, 3, -1, layer.depth),
-            layer.scale,
-            dropout,
-            dropout.p if dropout.training else 0.0,
-        )
-        if first_only:
-            attended, hidden = attended[packing.first_index], hidden[packing.first_index]
+        # An export's stand-in for a Packing may read any tokens.
+        if first_only and isinstance(packing, Packing):
+            attended = _attend_from_first(layer, hidden, packing).to(dtype)
+        else:
+            qkv = self.project(hidden.to(dtype), layer.query, layer.key, layer.value)
+            dropout = layer.attention_dropout
+            rate = dropout.p if dropout.training else 0.0
+            attended = packing.attend(qkv.view(packing.size, 3, -1, layer.depth), layer.scale, dropout, rate)
+            attended = attended[packing.first_index] if first_only else attended
+        hidden = hidden[packing.first_index] if first_only else hidden
         merged = self.project(attended, layer.merge)
         hidden = layer.merge_norm(hidden + (merged if layer.merge_dropout is None else layer.merge_dropout(merged)))
         expanded = self.project(hidden.to(dtype), layer.up, activation=layer.activation)

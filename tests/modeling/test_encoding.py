@@ -119,3 +119,13 @@ def test_offloaded_layers_run_through_their_hooks(encoder_folder):
         expected = encode(model.encoder, tokens, "first")
         cpu_offload(model.encoder.encoder.layer[1], torch.device("cpu"))
         torch.testing.assert_close(encode(model.encoder, tokens, "first"), expected, atol=1e-4, rtol=0)
+
+
+def test_the_last_layers_shortcut_holds_with_biases_and_dropped_attention(encoder_folder):
+    model, _ = load(encoder_folder, "bert", fused=True)
+    tokens, attention = Tokens(**padded_pairs(model)), model.encoder.encoder.layer[-1].attention.self
+    for linear in (attention.query, attention.key, attention.value):
+        torch.nn.init.normal_(linear.bias)
+    # As after dropout, a token's shares no longer add up to 1.
+    attention.dropout.forward = lambda shares: shares * 1.5
+    torch.testing.assert_close(encode(model.encoder, tokens, "first"), encode(model.encoder, tokens, "tokens")[:, 0])
