@@ -12,6 +12,7 @@ from ..modeling.loading import load_encoder, public_name
 from ..modeling.models import load_model
 from ..modeling.qa_head_model import QAHeadModel
 from ..modeling.task import Task
+from .centring import centre_question_head
 from .preparation import Preparation
 from .training_args import UnifyTrainingArguments
 from .warm_start import carry_head, without_fit
@@ -56,6 +57,8 @@ def build_model(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
             model.set_task(task)
     else:
         model = _rebuilt(args, prepared, tasks, old)
+    if isinstance(model, QAHeadModel):
+        centre_question_head(model, prepared.split("train"))
     for heir in prepared.origins:
         if model.is_trained(model.tasks[heir]):
             logger.info("%s: starts from the checkpoint's trained head", heir)

@@ -273,3 +273,14 @@ def test_what_would_be_misread_or_ignored_is_refused(encoder_folder, tmp_path):
                 **{"model": encoder_folder(), "args": UnifyTrainingArguments(str(tmp_path)), "train_dataset": rows}
                 | options
             )
+
+
+def test_a_score_is_learnt_on_an_encoder_whose_features_all_point_one_way(make_trainer, encoder_folder, tmp_path):
+    folder = shutil.copytree(encoder_folder(), tmp_path / "encoder")
+    encoder = AutoModel.from_pretrained(folder)
+    torch.nn.init.constant_(encoder.encoder.layer[-1].output.LayerNorm.bias, 5)
+    encoder.save_pretrained(folder)
+    options = {"architecture": "qa_head", "model_name_or_path": str(folder), "learning_rate": 1e-3}
+    trainer = make_trainer(tiny.sentence_tasks()[-1:], num_train_epochs=20, **options)
+    trainer.train()
+    assert trainer.final_metrics["eval_loss"] < 1
