@@ -1,5 +1,6 @@
 """The docs' examples run, and their links and lists of keys hold."""
 
+import json
 import re
 import shlex
 import shutil
@@ -11,6 +12,7 @@ from transformers import TrainingArguments
 
 from hf_unify import Source, Task, UnifyTrainingArguments
 from hf_unify.cli.main import main
+from tests import tiny
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,38 +23,56 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
+def commands_of(page):
+    """As `hf-unify` arguments. Left out are those with a placeholder, and those that need the Hub."""
+    text = re.sub(r"accelerate launch run_scripts/\S+", "hf-unify train", "".join(blocks(page, "bash")))
+    return [
+        shlex.split(line, comments=True)[1:]
+        for line in text.replace("\\\n", " ").splitlines()
+        if line.startswith("hf-unify") and not re.search(r"\$DATA|--push_to_hub|--dataset_name|--task_name", line)
+    ]
+
+
+def run(command):
+    quick = {"train": ["--max_steps", "4"], "sweep": ["--max_steps", "2", "--sweep.seeds", "1"]}
+    assert main([*command, *quick.get(command[0], [])]) == 0
+
+
 @pytest.fixture(scope="module")
 def workplace(tmp_path_factory, encoder_folder):
-    """A folder in which the demo has run, where the default encoder's name leads to a tiny one."""
+    """A folder with the runs and files that the docs name, where the default encoder's name leads to a tiny one."""
     folder = tmp_path_factory.mktemp("docs")
     shutil.copytree(ROOT / "configs", folder / "configs")
     shutil.copytree(encoder_folder(), folder / DEFAULT_ENCODER)
+    (folder / "comparison.yaml").write_text(blocks("docs/sweeps.md", "yaml")[0])
+    for seed, split in enumerate(("train", "dev")):
+        (folder / f"{split}-v2.0.json").write_text(json.dumps(tiny.span_rows(12, seed)))
+    for name, value in (("predictions", "Oslo"), ("null_odds", 0.5)):
+        (folder / f"{name}.json").write_text(json.dumps({row["id"]: value for row in tiny.span_rows(12, 1)}))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         for output, architecture in (("runs/demo", "multi_head"), ("runs/questions", "qa_head")):
-            flags = ["--max_steps", "4", "--output_dir", output, "--architecture", architecture]
-            assert main(["train", "configs/demo/config.yaml", *flags]) == 0
+            run(["train", "configs/demo/config.yaml", "--output_dir", output, "--architecture", architecture])
+        run(commands_of("docs/spans.md")[0])
         yield folder
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/inference.md", "docs/models.md", "docs/questions.md", "docs/architecture.md"]
+    "page", [page for page in PAGES if commands_of(page) or blocks(page, "python")], ids=lambda page: page.name
 )
 def test_the_examples_run(workplace, page):
-    lines = "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines()
-    lines = [line.replace("accelerate launch run_scripts/run_glue_like.py", "hf-unify train") for line in lines]
-    commands = [
-        shlex.split(line, comments=True)[1:] for line in lines if line.startswith("hf-unify") and "$DATA" not in line
-    ]
-    for command in commands:
-        assert main([*command, *(["--max_steps", "4"] if command[0] == "train" else [])]) == 0
+    for command in commands_of(page):
+        # `workplace` has trained this one.
+        if command != commands_of("docs/spans.md")[0]:
+            run(command)
+    names = {}
     for code in blocks(page, "python"):
-        exec(code, {})
-    assert commands or blocks(page, "python")
+        exec(code, names)
 
 
-def test_the_example_config_reads_the_demos_files(workplace):
-    (workplace / "configs/demo/example.yaml").write_text(blocks("docs/config.md", "yaml")[0])
+@pytest.mark.parametrize("page", ["docs/config.md", "docs/questions.md"])
+def test_the_example_configs_read_the_demos_files(workplace, page):
+    (workplace / "configs/demo/example.yaml").write_text(blocks(page, "yaml")[0])
     assert main(["check", "configs/demo/example.yaml"]) == 0
 
 
