@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import closing, contextmanager
 from functools import partial
 from http.client import HTTPConnection
 from itertools import cycle
@@ -26,7 +26,6 @@ from scipy.special import expit
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from hf_unify import Predictor, Source
-from hf_unify.cli.main import main as hf_unify
 from hf_unify.modeling.calibration import best_threshold, fit_sigmoid
 
 from .workloads import BERT, banking
@@ -36,6 +35,7 @@ LABELS = ["cards", "loans", "fees", "travel", "fraud"]
 QUESTIONS = {"label": {"type": "choice", "criteria": dict.fromkeys(LABELS)}}
 # A request holds one row, so more of them show nothing new.
 _MOST_REQUESTS = 1000
+_WARM_UP = "The first call sets things up."
 _SCRIPT = Path(__file__).parents[1] / "run_scripts/run_glue_like.py"
 # A process starts with its parent's peak, so a small one stands between.
 _PRINT_PEAK = """
@@ -78,9 +78,8 @@ def build_model(folder: Path, texts: list[str], data: Path) -> None:
     }
     config = {"model_name_or_path": str(folder / "encoder"), "architecture": "qa_head", "num_train_epochs": 1}
     (folder / "config.json").write_text(json.dumps(config | {"tasks": tasks, "output_dir": str(folder / "model")}))
-    with redirect_stdout(sys.stderr):
-        assert hf_unify(["train", str(folder / "config.json")]) == 0
-        assert hf_unify(["export", str(folder / "model"), str(folder / "served"), "--serve"]) == 0
+    run(folder, "hf_unify", "train", folder / "config.json")
+    run(folder, "hf_unify", "export", folder / "model", folder / "served", "--serve")
 
 
 @contextmanager
@@ -105,7 +104,7 @@ def server(folder: Path) -> Iterator[Callable[[str], None]]:
         while not any(one.status == psutil.CONN_LISTEN for one in process.net_connections()):
             assert process.poll() is None, (folder / "server.log").read_text()
             time.sleep(0.2)
-        ask("The first request loads the model.")
+        ask(_WARM_UP)
         yield ask
     finally:
         for one in [*process.children(recursive=True), process]:
@@ -113,7 +112,7 @@ def server(folder: Path) -> Iterator[Callable[[str], None]]:
 
 
 def interfaces(folder: Path, ask: Callable[[str], None]) -> dict[str, Callable[[Rows], Any]]:
-    """Commands start cold, with an empty cache. The others have their model loaded."""
+    """Commands start cold, with an empty cache. The others have their model loaded, and `Predictor`'s allocator."""
     model, command = str(folder / "model"), partial(run, folder, "hf_unify")
     training = ("--model_name_or_path", folder / "encoder", "--max_steps", 10, "--label_column", "label")
     launch = (
@@ -129,7 +128,10 @@ def interfaces(folder: Path, ask: Callable[[str], None]) -> dict[str, Callable[[
         pipeline(name, model, trust_remote_code=True)
         for name in ("text-classification", "decision", "question-answering")
     )
-    predictor.predict("label", ["To warm up."])
+    predictor.predict("label", [_WARM_UP])
+    classify(_WARM_UP)
+    decide({"state": _WARM_UP, "questions": QUESTIONS})
+    answer(_WARM_UP, _WARM_UP)
     return {
         "Script: 10 steps, evaluate, save": lambda rows: run(
             folder, *launch, "--train_file", folder / "train.csv", "--validation_file", rows.file

@@ -1,5 +1,7 @@
 """Prediction contenders, from text to probabilities. Each gives its seconds a row, for every pass after a warm-up."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +11,6 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from hf_unify import MultiHeadModel, Predictor, QAHeadModel
-from hf_unify.cli.main import main
 
 from .workloads import Workload
 
@@ -39,7 +40,11 @@ def _classifier(work: Workload, folder: str, **options: Any) -> str:
 def ours(work: Workload, folder: str, int8: bool = False, one_by_one: bool = False) -> list[float]:
     path = _classifier(work, folder)
     if int8:
-        assert main(["export", path, str(Path(folder, "int8")), "--int8"]) == 0
+        subprocess.run(
+            [sys.executable, "-m", "hf_unify", "export", path, Path(folder, "int8"), "--int8"],
+            stdout=sys.stderr,
+            check=True,
+        )
     predictor = Predictor.from_pretrained(Path(folder, "int8") if int8 else path)
     return _timed(lambda texts: predictor.predict(None, texts), work, one_by_one)
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import pytest
 
-# Set before `datasets` is imported, so that no test reads or fills the user's cache.
+# Set before `datasets` and transformers are imported, so that no test reads or fills the user's caches.
 _cache = tempfile.TemporaryDirectory(prefix="hf_unify_tests_")
 os.environ["HF_DATASETS_CACHE"] = _cache.name
+os.environ["HF_MODULES_CACHE"] = os.path.join(_cache.name, "modules")
 # Tiny models gain nothing from a second thread, and lose much to it on a busy machine.
 os.environ["OMP_NUM_THREADS"] = "1"
 

@@ -106,15 +106,7 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
 
     stages = {stage: asked.get(stage, False) for stage in STAGES} if is_stock else asked
     presets = _presets(settings, data_dir)
-    known = [*presets, *saved.get("tasks", {})]
-    for name, own in flags.get("tasks", {}).items():
-        if known and name not in known and not own.keys() & {*_FILE_KEYS, "dataset_name"}:
-            raise UsageError(f"The flags name the unknown task {name!r}. {suggestion(name, known)}")
-    names = list(dict.fromkeys([*presets, *settings.get("tasks", {})]))
-    if only := typed("only_tasks", settings.get("only_tasks"), list[str] | None, ""):
-        for name in only:
-            require_choice("task in only_tasks", name, names)
-        names = only
+    names = _task_names(saved, flags, list(presets))
     if not names:
         if not settings.keys() & {*_FILE_KEYS, "dataset_name"}:
             raise UsageError(
@@ -129,17 +121,37 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
 
     pairs = []
     for name in names:
-        # From weakest to strongest: the config's top level, its task, a plain flag, a flag for the task.
-        layers = (settings, saved.get("tasks", {}).get(name, {}), flags, flags.get("tasks", {}).get(name, {}))
-        own = {}
-        for layer in layers:
-            own = merged(own, {key: value for key, value in layer.items() if key in _TASK_KEYS})
-        task, source = presets.get(name) or (Task(name), Source())
-        where = f" of task {name!r}"
-        task = Task(**task.to_dict() | typed_fields(Task, own, where))
-        source = replace(source, **typed_fields(Source, own, where))
+        task, source = _layered_task(name, presets.get(name), settings, saved, flags)
         pairs.append((task, _for_stages(source, stages, args)))
     return Run(args, [pair for pair in pairs if _has_data(pair[1])] or pairs, stages, is_stock)
+
+
+def _task_names(saved: Settings, flags: Settings, presets: list[str]) -> list[str]:
+    settings = merged(saved, flags)
+    known = [*presets, *saved.get("tasks", {})]
+    for name, own in flags.get("tasks", {}).items():
+        if known and name not in known and not own.keys() & {*_FILE_KEYS, "dataset_name"}:
+            raise UsageError(f"The flags name the unknown task {name!r}. {suggestion(name, known)}")
+    names = list(dict.fromkeys([*presets, *settings.get("tasks", {})]))
+    if only := typed("only_tasks", settings.get("only_tasks"), list[str] | None, ""):
+        for name in only:
+            require_choice("task in only_tasks", name, names)
+        names = only
+    return names
+
+
+def _layered_task(
+    name: str, preset: tuple[Task, Source] | None, settings: Settings, saved: Settings, flags: Settings
+) -> tuple[Task, Source]:
+    # From weakest to strongest: the config's top level, its task, a plain flag, a flag for the task.
+    layers = (settings, saved.get("tasks", {}).get(name, {}), flags, flags.get("tasks", {}).get(name, {}))
+    own: Settings = {}
+    for layer in layers:
+        own = merged(own, {key: value for key, value in layer.items() if key in _TASK_KEYS})
+    task, source = preset or (Task(name), Source())
+    where = f" of task {name!r}"
+    task = Task(**task.to_dict() | typed_fields(Task, own, where))
+    return task, replace(source, **typed_fields(Source, own, where))
 
 
 def _has_data(source: Source) -> bool:

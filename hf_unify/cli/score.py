@@ -36,10 +36,6 @@ def main(argv: Sequence[str]) -> None:
 
     questions = read_squad(options.gold)
     ids = [str(question["id"]) for question in questions]
-    if any(question["answers"] is None for question in questions):
-        raise UsageError(
-            f"{options.gold} has questions without answers to score against. Give the labelled file first."
-        )
     scores = score_answers(
         _by_id(options.predictions, ids, str, "answers"),
         [question["answers"]["text"] for question in questions],

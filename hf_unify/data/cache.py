@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from ..modeling.errors import UsageError
 from .source import Source
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 # Raise this whenever the same file and options would give other rows than before.
 _VERSION = 1
@@ -62,3 +66,11 @@ def cached_file(source: Source, key: str, make: Callable[[], Iterable[pa.Table]]
 
 def cached_table(source: Source, key: str, make: Callable[[], Iterable[pa.Table]]) -> pa.Table:
     return pa.ipc.open_stream(pa.memory_map(str(cached_file(source, key, make)))).read_all()
+
+
+def cached_dataset(source: Source, key: str, make: Callable[[], Iterable[pa.Table]]) -> "Dataset":
+    # `datasets` takes a second to import, and prediction does without it.
+    from datasets import Dataset
+    from datasets.table import MemoryMappedTable
+
+    return Dataset(MemoryMappedTable.from_file(str(cached_file(source, key, make))), fingerprint=key)

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -63,6 +64,14 @@ def input_columns(task: Task, first_batch: pa.Table, place: str) -> tuple[list[s
     chooser = ColumnChooser(first_batch, place)
     texts = chooser.texts(task, strict=False)
     return texts, chooser.id(task, texts, strict=False)
+
+
+def require_named_columns(overrides: Mapping[str, Any], column_names: list[str], place: str) -> None:
+    """A saved name may give way to a guess, but not one that the user has just typed."""
+    for option in ("text_columns", "label_column", "id_column"):
+        named = overrides.get(option) or []
+        for name in [named] if isinstance(named, str) else named:
+            require_column(name, column_names, place, option)
 
 
 def label_columns(task: Task) -> list[str]:

@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset
-from datasets.table import MemoryMappedTable
 
 from ..modeling.errors import UsageError, listing
 from ..modeling.kind import LabelledKind
 from ..modeling.kinds import sentence_kind_of
 from ..modeling.task import Task
-from .cache import cached_file, fingerprint
+from .cache import cached_dataset, fingerprint
 from .columns import Columns, texts_of
 from .labels import LabelCells
 from .names import first_column
@@ -92,8 +91,7 @@ class Examples(ABC):
         made = self._made(used, role, seed, tally)
 
         key = fingerprint("examples", self.rows.fingerprint, vars(self.columns), self._target_key(role), used, made)
-        path = cached_file(self.source, key, lambda: self._tables(used, role, made))
-        dataset = Dataset(MemoryMappedTable.from_file(str(path)), fingerprint=key)
+        dataset = cached_dataset(self.source, key, lambda: self._tables(used, role, made))
         counts = {"rows": int(chosen.sum()), "labelled": int((chosen & self.labelled).sum()), "used": len(dataset)}
         return dataset, counts | tally.counts
 

@@ -1,28 +1,23 @@
 """Examples as token ids, kept in the cache, and a model's outputs for them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 from datasets import Dataset
-from datasets.table import MemoryMappedTable
 
 from ..modeling.answering import Answerer
 from ..modeling.featurizer import Featurizer, Rows
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from ..modeling.windows import make_windows
-from .cache import cached_file, fingerprint
+from .cache import cached_dataset, fingerprint
 from .source import Source
 
 _ROWS_AT_ONCE = 2048
 _INTEGER_LISTS = ("text_ids", "pair_ids", "starts", "ends")
-
-
-def cached_dataset(source: Source, key: str, make: Callable[[], Iterable[pa.Table]]) -> Dataset:
-    return Dataset(MemoryMappedTable.from_file(str(cached_file(source, key, make))), fingerprint=key)
 
 
 def tokenize(examples: Dataset, task: Task, featurizer: Featurizer, source: Source) -> Dataset:

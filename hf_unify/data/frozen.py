@@ -14,8 +14,8 @@ from ..modeling.answering import Answerer
 from ..modeling.errors import UsageError
 from ..modeling.precision import DTYPES
 from ..modeling.task import Task
-from .cache import cache_path, fingerprint
-from .features import cached_dataset, column, read_rows
+from .cache import cache_path, cached_dataset, fingerprint
+from .features import column, read_rows
 from .source import Source
 
 _SEQUENCES_AT_ONCE = 512

@@ -14,7 +14,7 @@ from ..modeling.kind import MAX_LABELS
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from .cache import cached_table, fingerprint
-from .columns import ColumnChooser, Columns, label_columns
+from .columns import ColumnChooser, Columns, label_columns, require_named_columns
 from .examples import Examples, SentenceExamples, SpanExamples
 from .holdout import hold_out, text_hashes
 from .labels import read_label_cells
@@ -56,10 +56,13 @@ def prepare_tasks(pairs: list[tuple[Task, Source]], seed: int) -> list[TaskData]
     return [_cut(plan, seed) for plan in plans]
 
 
-def read_examples(task: Task, data: Data, source: Source | None = None) -> tuple[Dataset, dict[str, int]]:
-    """Every row of one file, for a task that is already settled."""
+def read_examples(
+    task: Task, data: Data, source: Source | None = None, **overrides: object
+) -> tuple[Dataset, dict[str, int]]:
+    """Every row of one file, for a task that is already settled. The columns among `overrides` must be there."""
     source = replace(source or Source(), max_predict_samples=None)
     rows = load_rows(data, source)
+    require_named_columns(overrides, rows.table.column_names, rows.place)
     chooser = ColumnChooser(rows.table, rows.place, source.pair_two_texts)
     texts = chooser.texts(task, strict=False)
     labels = chooser.labels(task, texts, strict=False)

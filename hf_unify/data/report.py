@@ -17,9 +17,6 @@ from ..modeling.task import Task
 from .holdout import text_hashes
 from .prepare import TaskData
 from .readers import BATCH_SIZE
-from .report_text import format_report
-
-__all__ = ["data_report", "format_report"]
 
 Entry = dict[str, Any]
 

@@ -18,7 +18,6 @@ _TABLE_COLUMNS = {
     "answers_in_no_window": "answers in no window",
     "duplicates": "duplicates",
 }
-_ALWAYS_BRIEF = ("truncated", "questions_shortened")
 _MOST_LABELS_SHOWN = 30
 
 
@@ -37,8 +36,9 @@ def format_report(report: dict[str, dict[str, Any]], short: bool) -> str:
 
 def _brief(splits: dict[str, dict[str, Any]]) -> str:
     def one(split: str, counts: dict[str, Any]) -> str:
-        cut = ", ".join(f"{counts[key]:,} {_TABLE_COLUMNS[key]}" for key in _ALWAYS_BRIEF if counts.get(key))
-        return f"{counts['used']:,} {split} rows" + (f" ({cut})" if cut else "")
+        key = "questions_shortened" if "windows" in counts else "truncated"
+        cut = f" ({counts[key]:,} {_TABLE_COLUMNS[key]})" if counts.get(key) else ""
+        return f"{counts['used']:,} {split} rows{cut}"
 
     return ", ".join(one(split, counts) for split, counts in splits.items())
 

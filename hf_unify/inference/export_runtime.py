@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
-from ..data.columns import has_columns
+from ..data.columns import has_columns, label_columns
+from ..data.names import matching_columns
 from ..data.readers import stream_rows
 from ..data.source import Source
 from ..modeling.base_model import UnifyModel, with_defaults
 from ..modeling.encoding import Tokens, encode
-from ..modeling.errors import UsageError, listing
+from ..modeling.errors import UsageError, first_line, listing
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from .export_graph import trace
@@ -42,8 +43,7 @@ def _checked_graph(model: UnifyModel) -> Any:
         found = encode(ExportedEncoder(graph, model.encoder.config), tokens, "summary")
     # Tracing, converting and compiling each have errors of their own.
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise UsageError(f"{refusal}. {type(error).__name__}: {reason}") from error
+        raise UsageError(f"{refusal}. {type(error).__name__}: {first_line(error)}") from error
     if not torch.allclose(found, expected, rtol=1e-3, atol=1e-3):
         raise UsageError(f"{refusal}: its graph gives other features than it does.")
     return graph
@@ -67,8 +67,7 @@ def _tasks_to_score(model: UnifyModel, given: str) -> tuple[list[Task], str]:
 
 
 def _labelled(task: Task, columns: list[str]) -> bool:
-    labels = task.label_column or []
-    return set([labels] if isinstance(labels, str) else labels) <= set(columns)
+    return all(matching_columns(name, columns) for name in label_columns(task))
 
 
 def _files_by_task(model: UnifyModel, validation_files: Sequence[str]) -> dict[str, str]:

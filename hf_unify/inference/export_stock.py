@@ -11,8 +11,8 @@ from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoModelFor
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError, listing
-from ..modeling.heads import SentenceHead
 from ..modeling.kinds import kind_of
+from ..modeling.qa_head_model import QUESTION_HEAD
 from ..modeling.stock import STOCK_HEADS
 from ..modeling.task import Task
 from .export_stock_head import Affine, label_fields, stock_layers
@@ -55,7 +55,7 @@ def _largest_feature(encoder: PreTrainedModel) -> float:
 
 def _sentence_model(model: UnifyModel, task: Task) -> PreTrainedModel:
     config, head = model.encoder.config, model.head_of(task)
-    if "question" in model.heads or not isinstance(head, SentenceHead):
+    if QUESTION_HEAD in model.heads:
         raise UsageError("a qa_head model reads the task's questions too, and the stock class reads only the text")
     if config.model_type not in STOCK_HEADS:
         raise UsageError(f"its encoder is {config.model_type}, and only {listing(STOCK_HEADS)} are known")

@@ -11,13 +11,12 @@ from transformers import AutoTokenizer, PreTrainedConfig
 from transformers.utils import cached_file
 
 from ..modeling.base_model import UnifyModel
+from ..modeling.configuration import EXPORT_TYPE
 from ..modeling.errors import UsageError
 from ..modeling.heads import QuestionScorer, SentenceHead
 from ..modeling.models import MODELS
 from ..modeling.precision import native_precision
 
-# A type of its own keeps every other loader from taking the folder for a checkpoint.
-EXPORT_TYPE = "hf_unify_export"
 GRAPH, GRAPH_WEIGHTS, HEADS = "encoder.xml", "encoder.bin", "heads.safetensors"
 
 

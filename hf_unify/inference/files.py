@@ -5,7 +5,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ..data.columns import has_columns, input_columns, texts_of
+from ..data.columns import has_columns, input_columns, require_named_columns, texts_of
 from ..data.readers import stream_rows
 from ..data.source import Source
 from ..data.tally import Tally
@@ -51,6 +51,7 @@ def predict_file(
     tally = Tally()
     batches = stream_rows(path, source, tally=tally)
     first = next(batches)
+    require_named_columns(overrides, first.column_names, path)
     names = names or _fitting_names(predictor, first.column_names, path, overrides.get("text_columns"))
     tasks = [predictor.task_with(name, **overrides) for name in names]
     by_columns: dict[tuple[str, ...], list[Task]] = {}

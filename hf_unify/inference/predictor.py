@@ -12,12 +12,13 @@ from ..fast.process import keep_freed_memory
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
 from ..modeling.bert_layers import fuse_layers
-from ..modeling.errors import UsageError, listing, require_choice
+from ..modeling.errors import UsageError, first_line, listing, require_choice
 from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kind import Record
 from ..modeling.kinds import kind_of
 from ..modeling.loading import hub_options
 from ..modeling.models import load_model
+from ..modeling.qa_head_model import QUESTION_HEAD
 from ..modeling.questions import asked_task
 from ..modeling.task import OVERRIDABLE, Task
 from .exported_folder import export_config, load_export
@@ -58,7 +59,7 @@ class Predictor:
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError) as error:
-            raise UsageError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
+            raise UsageError(f"Cannot use the device {device!r}: {first_line(error)}") from None
         return cls(model.to(device), precision, batch_size)
 
     @property
@@ -115,7 +116,7 @@ class Predictor:
         With `labels` (names, or names mapped to descriptions) it picks one, or any number with `kind="multi_label"`.
         With `range` it gives a score, and with neither, yes or no.
         """
-        if "question" not in self.model.heads:
+        if QUESTION_HEAD not in self.model.heads:
             raise UsageError("Only a model trained with architecture: qa_head can be asked new questions.")
         task = self.model.complete(replace(asked_task(question, labels, kind, range), threshold=threshold))
         return self.answerer.records([task], *split_inputs(task, inputs))[task.name]
@@ -132,7 +133,7 @@ class Predictor:
 
         chosen = self.task_with(task, **overrides)
         self.answerer.require_trained(chosen)
-        examples, counts = read_examples(chosen, data, source)
+        examples, counts = read_examples(chosen, data, source, **overrides)
         if not counts["labelled"]:
             raise UsageError(
                 f"No row has a label for task {chosen.name!r}, so there is nothing to score. Set label_column."

@@ -5,10 +5,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ..modeling.errors import UsageError
-from .answer_text import exact_and_f1, has_cjk
+from .answer_text import exact_and_f1
 from .threshold import Gap, assign_folds, best_gap
-
-__all__ = ["has_cjk", "score_answers", "span_results"]
 
 _MEASURES = ("exact", "f1")
 

@@ -86,9 +86,9 @@ class Answerer:
                     found[index] = feature[: len(sequences[index][0])] if reads == "tokens" else feature
         return found
 
-    def features(self, task: Task, rows: Rows, reads: Reads | None = None) -> list[torch.Tensor]:
+    def features(self, task: Task, rows: Rows) -> list[torch.Tensor]:
         """What the head reads of each row: (sequences, ...) for a sentence task, (length, width) for a window."""
-        reads = reads or self.model.head_of(task).reads
+        reads = self.model.head_of(task).reads
         found = self._features_of(self.model.sequences(task, rows), reads)
         return found if reads == "tokens" else list(torch.stack(found).split(len(self.model.prefixes(task))))
 
@@ -151,14 +151,13 @@ class Answerer:
     def window_tables(self, task: Task, windows: Rows, top_k: int = 1) -> np.ndarray:
         """Each window's `window_table`, with its loss in the third cell of the first row."""
         self.require_trained(task)
-        lead = self.model.featurizer.special_count(2) - len(self.model.featurizer.closing)
         tables: list[Any] = [None] * len(windows["length"])
         with self.running():
             for chosen, logits in self._window_logits(task, windows):
                 question, starts, ends, targets = (
                     [windows[name][index] for index in chosen] for name in ("text_ids", "starts", "ends", "target")
                 )
-                begins = [lead + len(ids) for ids in question]
+                begins = [self.model.featurizer.second_start(ids) for ids in question]
                 table = window_table(logits, begins, starts, ends, task.max_answer_length, top_k)
                 hits = logits.float().cpu().log_softmax(1).gather(1, torch.tensor(targets)[:, None])
                 table[:, 0, 2] = -hits.mean((1, 2)).numpy()

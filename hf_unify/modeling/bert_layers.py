@@ -16,7 +16,8 @@ from transformers import PreTrainedModel
 from transformers.activations import GELUActivation
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
-from .packing import MASKED, Packing, to_device
+from .packing import MASKED, Packing
+from .precision import to_device
 
 
 class Layer(NamedTuple):
@@ -76,6 +77,7 @@ def _attend_from_first(layer: Layer, hidden: torch.Tensor, packing: Packing) -> 
     tokens, by_head = packing.unpack(hidden), (-1, layer.depth)
     queries = (layer.query(hidden[packing.first_index]) * layer.scale).unflatten(1, by_head)
     probes = torch.einsum("shd,hdw->shw", queries, layer.key.weight.unflatten(0, by_head))
+    # The softmax cancels these. They are here so that every weight gets a gradient, as several ranks expect.
     offsets = (queries * layer.key.bias.view(by_head)).sum(2, keepdim=True)
     padding = to_device(~packing.mask, hidden.device)[:, None]
     shares = layer.attention_dropout((probes @ tokens.mT + offsets).masked_fill(padding, MASKED).softmax(2))
@@ -100,12 +102,12 @@ class FusedForward:
         layers = [Layer(*self.parts(layer)) for layer in self.stack.layer]
         adapted = not all(_is_plain(linear) for layer in layers for linear in layer.projections)
         recomputes = self.stack.training and any(layer.gradient_checkpointing for layer in self.stack.layer)
-        packing = kwargs.get("packing")
-        if packing is None or adapted or recomputes:
+        packing, device, stored = kwargs.get("packing"), hidden_states.device.type, layers[0].merge_norm.weight.dtype
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else stored
+        if packing is None or adapted or recomputes or stored not in (dtype, torch.float32):
             return type(self.stack).forward(self.stack, hidden_states, *args, **kwargs)
-        device = hidden_states.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else hidden_states.dtype
-        hidden = hidden_states[0]
+        # CUDA's autocast hands over fp32, also to weights in half precision.
+        hidden = hidden_states[0].to(stored)
         with torch.autocast(device, enabled=False):
             for layer in layers:
                 hidden = self.run(layer, hidden, packing, dtype, packing.first_only and layer is layers[-1])

@@ -10,6 +10,7 @@ from .task import Task
 
 # With fewer rows than this on either side, a fitted value is mostly noise.
 MIN_ROWS = 10
+_BINS = 15
 
 
 def scaled(task: Task, logits: np.ndarray) -> torch.Tensor:
@@ -74,7 +75,7 @@ def best_threshold(probabilities: np.ndarray, truths: np.ndarray, metric: str) -
     return float(best[np.abs(best - 0.5).argmin()])
 
 
-def expected_calibration_error(probabilities: np.ndarray, truths: np.ndarray, bins: int = 15) -> float:
+def expected_calibration_error(probabilities: np.ndarray, truths: np.ndarray) -> float:
     """The mean gap between stated probability and observed frequency, over bins of equal width."""
-    bin_of = (probabilities.ravel() * bins).astype(int).clip(max=bins - 1)
+    bin_of = (probabilities.ravel() * _BINS).astype(int).clip(max=_BINS - 1)
     return float(np.abs(np.bincount(bin_of, probabilities.ravel() - truths.ravel())).sum() / probabilities.size)

@@ -9,7 +9,8 @@ import torch
 from torch.nn import functional as F
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig, PreTrainedModel
 
-from .packing import MASKED, Packing, to_device, window_bias
+from .packing import MASKED, Packing, window_bias
+from .precision import to_device
 
 # What a head reads: (rows, width) of the first token; (rows, 2, width) of it and the mean; or (rows, length, width).
 Reads = Literal["first", "summary", "tokens"]

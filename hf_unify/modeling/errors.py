@@ -8,6 +8,10 @@ class UsageError(ValueError):
     """A mistake that the user can mend. Commands print it as one message, with no traceback."""
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     shown = [repr(name) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")

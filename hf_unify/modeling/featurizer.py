@@ -72,6 +72,10 @@ class Featurizer:
     def special_count(self, segments: int) -> int:
         return len(self.opening) + (segments - 1) * len(self.separator) + len(self.closing)
 
+    def second_start(self, first: list[int]) -> int:
+        """Where a pair's second text starts, after the ids of its `first`."""
+        return len(self.opening) + len(first) + len(self.separator)
+
     def rows(self, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int) -> Rows:
         """Ids of each text, up to `max_length`; `length` counts the sequence's tokens before any were cut."""
         columns = {"text_ids": texts} | ({} if pairs is None else {"pair_ids": pairs})

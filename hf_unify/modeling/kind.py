@@ -12,7 +12,7 @@ import torch
 
 from .cells import Cell, label_key, parse_number, spelling
 from .errors import UsageError, listing, suggestion
-from .packing import to_device
+from .precision import to_device
 from .task import Task
 
 Record = dict[str, Any]

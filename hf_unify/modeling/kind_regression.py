@@ -68,7 +68,7 @@ class Regression(SentenceKind):
         return low + (high - low) * (logits[:, 0].sigmoid() if self.task.bounded else logits[:, 0])
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
-        # The question head learns on a scale of 0 to 1, and a head of the task's own on the task's scale.
+        # The paper's question head learns on a scale of 0 to 1, and any other head on the task's scale.
         unit = self.ends[1] - self.ends[0] if by_question else 1.0
         return _LOSSES[str(self.task.loss)](self.values(logits) / unit, targets.to(logits.dtype) / unit)
 

@@ -16,8 +16,8 @@ from transformers import (
 )
 from transformers.utils import logging
 
-from .configuration import require_known_format
-from .errors import UsageError, listing
+from .configuration import EXPORT_TYPE, require_known_format
+from .errors import UsageError, first_line, listing
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
 
@@ -35,12 +35,12 @@ def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:
     try:
         config: dict[str, Any] = PreTrainedConfig.get_config_dict(name, **hub)[0]
     except OSError as error:
-        raise UsageError(f"Cannot load {name!r} as a model's folder or Hub id. {str(error).splitlines()[0]}") from error
+        raise UsageError(f"Cannot load {name!r} as a model's folder or Hub id. {first_line(error)}") from error
     if "model_type" not in config:
         raise UsageError(f"{name} holds no model: it has no config.json with a model_type.")
     if config["model_type"].startswith("hf_unify"):
         require_known_format(config.get("format_version", 1))
-    if config["model_type"] == "hf_unify_export":
+    if config["model_type"] == EXPORT_TYPE:
         raise UsageError(
             f"{name} is an export, which only Predictor, evaluate and predict run. Use the original model."
         )
@@ -70,7 +70,7 @@ def load_weights(auto_class: Any, name: str, hub: dict[str, Any]) -> tuple[PreTr
         with _without_load_report():
             return auto_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **hub)
     except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot load the weights of {name}. {str(error).splitlines()[0]}") from error
+        raise UsageError(f"Cannot load the weights of {name}. {first_line(error)}") from error
 
 
 def load_encoder(name: str, hub: dict[str, Any]) -> PreTrainedModel:

@@ -73,6 +73,8 @@ def _score_section(saved: dict[str, Any]) -> list[str]:
     if not rows:
         return []
     caveat = "On the validation data. Where that also chose the checkpoint or a threshold, new data may score lower."
+    if any(kind_of(task).reads_spans and "threshold" in task.fitted for task in _tasks(saved)):
+        caveat += " A span task's scores are from before its threshold was tuned."
     return ["## Scores", "", caveat, "", "| Task | Metric | Score |", "|---|---|---|", *rows, ""]
 
 

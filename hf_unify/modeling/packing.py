@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from .precision import to_device
+
 # Attention scores per head in one group: few enough to stay in a core's cache.
 _GROUP_SCORES = 128 * 128
 MASKED = -1e4
@@ -20,12 +22,6 @@ def _round_up(size: int, step: int) -> int:
 def rounded_size(size: int, finest: int) -> int:
     """One of a few sizes, at most 1/16 larger. oneDNN compiles and keeps a kernel for every shape that it meets."""
     return _round_up(size, max(finest, 1 << max(0, size.bit_length() - 5)))
-
-
-def to_device(values: Any, device: torch.device) -> torch.Tensor:
-    """Without waiting: a plain copy first lets the device finish all that it has been given."""
-    # CUDA has read the host's memory by the time that this returns. MPS may not have.
-    return torch.as_tensor(values).to(device, non_blocking=device.type not in ("cpu", "mps"))
 
 
 def window_bias(length: int, window: int, like: torch.Tensor) -> torch.Tensor:

@@ -14,6 +14,7 @@ from .decision_tasks import Decision, Texts, decision_of
 from .errors import UsageError
 from .kind import MAX_LABELS
 from .pipeline_base import UnifyPipeline
+from .qa_head_model import QUESTION_HEAD
 from .questions import question_texts
 
 
@@ -23,7 +24,7 @@ def decision_config() -> DecisionConfig:
 
 
 def require_question_head(model: UnifyModel) -> None:
-    if "question" not in model.heads:
+    if QUESTION_HEAD not in model.heads:
         raise UsageError("Only a model trained with architecture: qa_head answers decision requests.")
 
 

@@ -1,4 +1,6 @@
-"""Choosing and entering the mixed precision that the hardware does natively."""
+"""The device: copying to it, and the mixed precision that it does natively."""
+
+from typing import Any
 
 import torch
 
@@ -20,3 +22,9 @@ def native_precision(device: torch.device) -> str:
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     require_choice("precision", precision, DTYPES)
     return torch.autocast(device.type, DTYPES[precision] if precision != "fp32" else None, enabled=precision != "fp32")
+
+
+def to_device(values: Any, device: torch.device) -> torch.Tensor:
+    """Without waiting: a plain copy first lets the device finish all that it has been given."""
+    # CUDA has read the host's memory by the time that this returns. MPS may not have.
+    return torch.as_tensor(values).to(device, non_blocking=device.type not in ("cpu", "mps"))

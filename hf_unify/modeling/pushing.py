@@ -41,7 +41,6 @@ def snapshot(folder: Path) -> TemporaryDirectory[str]:
 @dataclass
 class Repository:
     id: str
-    is_private: bool
     api: HfApi = field(repr=False)
 
     @classmethod
@@ -67,7 +66,7 @@ class Repository:
             logger.info("The model goes to %s on the Hub, which is private.", repo_id)
         else:
             logger.warning("The model goes to %s on the Hub, which is PUBLIC: anyone can download it.", repo_id)
-        return cls(repo_id, is_private, api)
+        return cls(repo_id, api)
 
     def upload(
         self,

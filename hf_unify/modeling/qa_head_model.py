@@ -12,7 +12,8 @@ from .encoding import Tokens, encode
 from .errors import UsageError
 from .heads import QuestionScorer, SentenceHead
 from .kinds import kind_of, sentence_kind_of
-from .packing import MASKED, to_device
+from .packing import MASKED
+from .precision import to_device
 from .questions import Question, pad_questions, stack_rows, stack_tokens, tokenize_questions, with_question
 from .task import Task
 
@@ -75,7 +76,7 @@ class QAHeadModel(UnifyModel):
 
     def loss(self, task: Task, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         # Side by side, a text's questions can compete in a softmax, which learns many labels far better.
-        by_question = not self.shares_text or task.positive_weight is not None
+        by_question = not self.shares_text or (kind_of(task).asks_each_label and task.positive_weight is not None)
         return kind_of(task).loss(logits.float(), labels, by_question)
 
     def score(

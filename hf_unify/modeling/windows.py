@@ -55,7 +55,7 @@ def make_windows(
         span = _answer_tokens(given[0], starts, ends) if given else None
         begins = range(0, max(1, len(ids) - overlap), room - overlap)
         holders = [begin for begin in begins if span and begin <= span[0] and span[1] < begin + room]
-        lead = len(featurizer.opening) + len(question) + len(featurizer.separator)
+        lead = featurizer.second_start(question)
         for begin in begins:
             part = slice(begin, begin + room)
             target = [lead + token - begin for token in span] if span and begin in holders else [0, 0]

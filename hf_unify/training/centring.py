@@ -25,4 +25,4 @@ def centre_question_head(model: QAHeadModel, features: dict[str, Dataset]) -> No
             labels = list(range(min(_SAMPLE, len(model.questions(task)))))
             means.append(model.logits(task, tokens.to(model.device), asked=labels)[:, labels].mean().item())
         # Never raised: a "no" to most questions is right for an encoder that already tells unrelated texts apart.
-        model.heads[QUESTION_HEAD].question.bias[0] -= max(0.0, fmean(means))
+        model.heads[QUESTION_HEAD].get_parameter("question.bias")[0] -= max(0.0, fmean(means))

@@ -11,13 +11,12 @@ from transformers import EarlyStoppingCallback, Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_callback import ExportableState
 
-from ..modeling.errors import UsageError
+from ..modeling.errors import UsageError, first_line
 from .output_dir import (
     STAGING,
     checkpoints_in,
     discard,
     empty_staging,
-    first_line,
     not_written,
     replacing_model,
     require_free,

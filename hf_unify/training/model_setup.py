@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from transformers import set_seed
 
+from ..fast import speed_up
 from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError, listing
 from ..modeling.kinds import kind_of
@@ -12,10 +13,11 @@ from ..modeling.loading import load_encoder, public_name
 from ..modeling.models import load_model
 from ..modeling.qa_head_model import QAHeadModel
 from ..modeling.task import Task
+from .carried_heads import carry_head
 from .centring import centre_question_head
 from .preparation import Preparation
 from .training_args import UnifyTrainingArguments
-from .warm_start import carry_head, without_fit
+from .warm_start import without_fit
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +40,24 @@ def require_heads(args: UnifyTrainingArguments, prepared: Preparation) -> None:
             )
 
 
-def build_model(args: UnifyTrainingArguments, prepared: Preparation, given: UnifyModel | None = None) -> UnifyModel:
+def model_to_train(args: UnifyTrainingArguments, prepared: Preparation, given: UnifyModel | None) -> UnifyModel:
+    """On the fast path, and frozen if the run asks for that."""
+    if given is not None and given.encoder_is_frozen:
+        given.freeze_encoder(False)
+    model = _with_heads(args, prepared, given)
+    if args.activation_checkpointing and not model.encoder.supports_gradient_checkpointing:
+        raise UsageError(f"{type(model.encoder).__name__} has no activation_checkpointing. Remove it.")
+    model.config.precision = args.precision
+    # Trainer would copy these itself, with a warning that means nothing for an encoder.
+    for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
+        setattr(model.config, name, getattr(prepared.tokenizer, name))
+    speed_up(model.encoder)
+    if args.freeze_encoder:
+        model.freeze_encoder()
+    return model
+
+
+def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: UnifyModel | None) -> UnifyModel:
     """The run's tasks and the checkpoint's other ones, with every trained head that still fits."""
     require_heads(args, prepared)
     set_seed(args.seed)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..modeling.card_file import CARD
-from ..modeling.errors import UsageError
+from ..modeling.errors import UsageError, first_line
 
 # Where files are written before they get their names, and where they go before they are deleted.
 STAGING, _TRASH = ".partial-new", ".partial-old"
@@ -88,10 +88,6 @@ def not_written(what: str, folder: Path, reason: str) -> UsageError:
         f"Could not write {what} in {folder}, whose disk has {free / 1e6:,.0f} MB free ({reason}). Earlier checkpoints "
         "are untouched. If the disk or your quota is full, make room, and go on with --resume_from_checkpoint true."
     )
-
-
-def first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0] or type(error).__name__
 
 
 @contextmanager

@@ -114,7 +114,7 @@ def _architecture(
     options |= {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     if asks:
         return QAHeadModel, options
-    tasks = (start.tasks if start.is_ours else {}) | {
+    tasks = (start.tasks if start.is_ours and not args.fresh_heads else {}) | {
         entry.task.name: entry.task for entry in data if not entry.task.scored_as
     }
     only_spans = [kind_of(task).reads_spans for task in tasks.values()] == [True]

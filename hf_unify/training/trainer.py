@@ -15,20 +15,19 @@ from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase
 from ..data.frozen import FrozenFeatures, encoder_identity, require_room
 from ..data.report_text import format_report
 from ..data.source import Source
-from ..fast import speed_up
 from ..fast.process import keep_freed_memory, use_all_cores
 from ..metrics.outcomes import Outcome
 from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError
 from ..modeling.kinds import kind_of
-from ..modeling.packing import to_device
+from ..modeling.precision import to_device
 from ..modeling.task import Task
 from .batches import TaskBatches, only_item
 from .evaluation import EvaluationTrainer, TaskDatasets
 from .hub import HubTrainer
 from .lora import LoraTrainer, check_lora
 from .losses import LossLog
-from .model_setup import build_model
+from .model_setup import model_to_train
 from .negatives import NegativeSampler
 from .preparation import Preparation, prepare
 from .python_tasks import task_pairs
@@ -41,6 +40,18 @@ from .warm_start import without_fit
 logger = logging.getLogger(__name__)
 
 _NO_TRAINING_DATA = "No task has training data. Give a train_file or a train_dataset."
+
+
+def _check_arguments(model: object, args: object, trainer_options: dict[str, Any]) -> None:
+    if not isinstance(args, UnifyTrainingArguments):
+        raise UsageError(f"args must be UnifyTrainingArguments, but is {type(args).__name__}.")
+    if not isinstance(model, UnifyModel | str | os.PathLike | None):
+        raise UsageError(
+            f"model is a {type(model).__name__}. Pass its name, or MultiHeadModel.from_encoder(encoder, tasks)."
+        )
+    for name in ("model_init", "data_collator", "compute_metrics", "compute_loss_func"):
+        if trainer_options.get(name) is not None:
+            raise UsageError(f"UnifyTrainer has its own model, batches, metrics and losses, and takes no {name}.")
 
 
 class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, StoppingTrainer):
@@ -63,17 +74,9 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         **trainer_options: Any,
     ) -> None:
         args = args or UnifyTrainingArguments()
-        if not isinstance(args, UnifyTrainingArguments):
-            raise UsageError(f"args must be UnifyTrainingArguments, but is {type(args).__name__}.")
+        _check_arguments(model, args, trainer_options)
         if isinstance(model, str | os.PathLike):
             args.model_name_or_path, model = os.fspath(model), None
-        if model is not None and not isinstance(model, UnifyModel):
-            raise UsageError(
-                f"model is a {type(model).__name__}. Pass its name, or MultiHeadModel.from_encoder(encoder, tasks)."
-            )
-        for name in ("model_init", "data_collator", "compute_metrics", "compute_loss_func"):
-            if trainer_options.get(name) is not None:
-                raise UsageError(f"UnifyTrainer has its own model, batches, metrics and losses, and takes no {name}.")
         has_own_optimizer = any(trainer_options.get("optimizers", ()))
         check_lora(args, has_own_optimizer)
         use_all_cores(args.num_threads)
@@ -84,22 +87,11 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
             logger.info(format_report(tasks.report, short=True))
         self.prepared = tasks
         self._settle_evaluation(args)
-        if model is not None and model.encoder_is_frozen:
-            model.freeze_encoder(False)
-        self.unify_model = build_model(args, tasks, model)
+        self.unify_model = model_to_train(args, tasks, model)
         if has_own_optimizer and self.unify_model is not model:
             raise UsageError(
                 "These tasks need new heads, which your optimizer would not train. Build the model with their labels."
             )
-        if args.activation_checkpointing and not self.unify_model.encoder.supports_gradient_checkpointing:
-            raise UsageError(f"{type(self.unify_model.encoder).__name__} has no activation_checkpointing. Remove it.")
-        self.unify_model.config.precision = args.precision
-        # Trainer would copy these itself, with a warning that means nothing for an encoder.
-        for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
-            setattr(self.unify_model.config, name, getattr(tasks.tokenizer, name))
-        speed_up(self.unify_model.encoder)
-        if args.freeze_encoder:
-            self.unify_model.freeze_encoder()
         trainer_options |= {"eval_dataset": tasks.split("validation") or None, "processing_class": tasks.tokenizer}
         with refusing_settings():
             super().__init__(self.unify_model, args, **trainer_options)

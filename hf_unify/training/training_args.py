@@ -83,6 +83,7 @@ class UnifyTrainingArguments(TrainingArguments):
     logging_steps: float = 50
     eval_strategy: str | None = None
     save_strategy: str | None = None
+    save_steps: float | None = None
     save_total_limit: int | None = 2
     load_best_model_at_end: bool | None = None
     restore_callback_states_from_checkpoint: bool = True
@@ -134,13 +135,15 @@ class UnifyTrainingArguments(TrainingArguments):
 
     def _choose_schedule(self) -> None:
         """By default a run evaluates and saves after each epoch, and keeps the best."""
-        by_steps = self.eval_steps is not None or self.save_strategy == "steps" or self.save_steps != 500
+        by_steps = self.eval_steps is not None or self.save_strategy == "steps" or self.save_steps is not None
         if self.eval_strategy is None:
             self.eval_strategy = "steps" if by_steps and self.save_strategy != "epoch" else "epoch"
             if self.eval_strategy == "steps" and self.eval_steps is None:
-                self.eval_steps: float | None = self.save_steps
-        if self.eval_strategy == "steps" and self.save_strategy is None and self.save_steps == 500:
-            self.save_steps: float = self.eval_steps or self.logging_steps
+                self.eval_steps: float | None = self.save_steps or TrainingArguments.save_steps
+        if self.eval_strategy == "steps" and self.save_strategy is None and self.save_steps is None:
+            self.save_steps = self.eval_steps or self.logging_steps
+        if self.save_steps is None:
+            self.save_steps = TrainingArguments.save_steps
         if self.save_strategy is None:
             self.save_strategy = "steps" if by_steps or self.eval_strategy == "steps" else "epoch"
         if self.load_best_model_at_end is None:

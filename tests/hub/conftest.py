@@ -17,7 +17,7 @@ def stand_in():
 
 
 @pytest.fixture(autouse=True)
-def hub(stand_in, monkeypatch, tmp_path, tmp_path_factory):
+def hub(stand_in, monkeypatch, tmp_path):
     """An empty stand-in Hub. It is the only one that these tests and their subprocesses can reach or log in to."""
     home = tmp_path / "hf_home"
     for name in ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_MODULES_CACHE", "HF_TOKEN_PATH", "HUGGING_FACE_HUB_TOKEN"):
@@ -31,9 +31,6 @@ def hub(stand_in, monkeypatch, tmp_path, tmp_path_factory):
     )
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(home / "token"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    # One for the session, as Python keeps the package that it first imported from there.
-    modules = tmp_path_factory.getbasetemp() / "modules"
-    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(modules))
     stand_in.repos.clear()
     return stand_in
 

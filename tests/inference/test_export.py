@@ -229,3 +229,11 @@ signal.raise_signal(signal.SIGINT)
 """
     ended = subprocess.run([sys.executable, "-c", script, exported("multi_head")], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout) == (0, "handled\n")
+
+
+def test_a_validation_files_columns_match_in_any_letter_case(cli, trained, tmp_path):
+    file = tiny.write_csv(
+        tmp_path / "rows.csv", [{"Text": row["text"], "Topic": row["topic"]} for row in tiny.sentence_rows(6)]
+    )
+    result = cli("export", trained("multi_head"), tmp_path / "out", "--validation_file", file)
+    assert list(json.loads(result.out)) == ["topic"]

@@ -94,3 +94,11 @@ def test_without_a_task_predict_runs_those_whose_columns_the_file_has(cli, train
     file = tiny.write_csv(tmp_path / "rows.csv", tiny.sentence_rows(3), ["id", "text"])
     records = [json.loads(line) for line in cli("predict", trained("multi_head"), file).out.splitlines()]
     assert [list(record) for record in records] == [["id", "topic", "mood", "tags"]] * 3
+
+
+@pytest.mark.parametrize("command", ["evaluate", "predict"])
+@pytest.mark.parametrize("flag", ["--text_columns", "--label_column", "--id_column"])
+def test_a_misspelt_column_is_not_replaced_by_a_guess(cli, trained, data_folder, command, flag):
+    result = cli(command, trained("multi_head"), data_folder / "validation.csv", "--task", "topic", flag, "othr")
+    assert (result.status, result.out) == (2, "")
+    assert "no column 'othr'" in result.err and "Did you mean 'other'?" in result.err

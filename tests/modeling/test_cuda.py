@@ -16,7 +16,8 @@ from transformers import AutoModel
 from hf_unify import MultiHeadModel, QAHeadModel, Task
 from hf_unify.fast import speed_up
 from hf_unify.modeling.encoding import Tokens, encode
-from hf_unify.modeling.packing import Packing, to_device
+from hf_unify.modeling.packing import Packing
+from hf_unify.modeling.precision import to_device
 from hf_unify.modeling.span_heads import SPAN_HEADS
 from tests import tiny
 
@@ -44,7 +45,8 @@ def model(request, encoder_folder):
 
 def loss_of(model, task, device):
     tokens = model.featurizer.pad(model.sequences(task, model.featurizer.rows(TEXTS, None, 64))).to(device)
-    return model(**tokens._asdict(), task=task.name, labels=to_device(LABELS[task.kind], device), asked=[0]).loss
+    asked = list(range(len(task.labels))) if task.kind == "classification" else None
+    return model(**tokens._asdict(), task=task.name, labels=to_device(LABELS[task.kind], device), asked=asked).loss
 
 
 class Waits(TorchFunctionMode):

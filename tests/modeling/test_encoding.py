@@ -129,3 +129,13 @@ def test_the_last_layers_shortcut_holds_with_biases_and_dropped_attention(encode
     # As after dropout, a token's shares no longer add up to 1.
     attention.dropout.forward = lambda shares: shares * 1.5
     torch.testing.assert_close(encode(model.encoder, tokens, "first"), encode(model.encoder, tokens, "tokens")[:, 0])
+
+
+@pytest.mark.parametrize("reads", ["first", "tokens"])
+def test_weights_in_half_precision_take_the_fp32_that_cudas_autocast_gives(encoder_folder, reads):
+    model, _ = load(encoder_folder, "bert", fused=True)
+    tokens = Tokens(**padded_pairs(model))
+    expected = encode(model.encoder, tokens, reads)
+    model.bfloat16().encoder.embeddings.register_forward_hook(lambda _, __, output: output.float())
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(encode(model.encoder, tokens, reads).float(), expected, atol=0.1, rtol=0)

@@ -284,3 +284,18 @@ def test_a_score_is_learnt_on_an_encoder_whose_features_all_point_one_way(make_t
     trainer = make_trainer(tiny.sentence_tasks()[-1:], num_train_epochs=20, **options)
     trainer.train()
     assert trainer.final_metrics["eval_loss"] < 1
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, ("epoch", None, 500)),
+        ({"save_steps": 500}, ("steps", 500, 500)),
+        ({"save_strategy": "steps"}, ("steps", 500, 500)),
+        ({"eval_steps": 100}, ("steps", 100, 100)),
+        ({"eval_steps": 100, "save_steps": 500}, ("steps", 100, 500)),
+    ],
+)
+def test_saving_follows_evaluation_unless_it_is_set(tmp_path, given, expected):
+    args = UnifyTrainingArguments(str(tmp_path), **given)
+    assert (args.save_strategy, args.eval_steps, args.save_steps) == expected

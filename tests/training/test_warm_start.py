@@ -158,3 +158,9 @@ def test_tasks_that_are_left_untrained_or_lose_their_head_are_named(cli, trained
         in cli("train", config, "--question_layout", "separate").err
     )
     assert Predictor.from_pretrained(tmp_path / "out").tasks["topic"].temperature is None
+
+
+def test_fresh_heads_leave_a_lone_span_task_a_span_model(cli, trained, write_config, tmp_path):
+    config = write_config(tmp_path, ["where"], model_name_or_path=str(trained("multi_head")), fresh_heads=True)
+    assert cli("train", config, "--max_steps", 1).status == 0
+    assert json.loads((tmp_path / "out/config.json").read_text())["model_type"] == "hf_unify_span"
