@@ -51,8 +51,8 @@ class Rows(NamedTuple):
 
 
 def write_rows(texts: list[str], count: int, file: Path) -> Rows:
-    """Numbered, so that no two rows are alike."""
-    numbered = [f"{text} {at}" for at, text in zip(range(count), cycle(texts))]
+    """Numbered, so that no two rows are alike; out of order, so that the numbers take as many tokens in any file."""
+    numbered = [f"{text} {at * 7919 % 1_000_003}" for at, text in zip(range(count), cycle(texts))]
     with open(file, "w", encoding="utf-8", newline="") as opened:
         csv.writer(opened).writerows([("text", "label"), *zip(numbered, cycle(LABELS))])
     return Rows(numbered, file)
@@ -179,10 +179,12 @@ def saving_and_loading(folder: Path) -> None:
     print(f"| Save | {timed(lambda: model.save_pretrained(folder / 'again'))} | {timed(save_stock)} |")
 
 
-def timed(work: Callable[[], Any]) -> str:
-    started = time.perf_counter()
-    result = work()
-    return f"{time.perf_counter() - started:.3g}" + (f" ({result})" if isinstance(result, str) else "")
+def timed(work: Callable[[], Any], at_least: float = 0.0) -> str:
+    """The mean over as many runs as fill `at_least` seconds, so that a short job bears its share of Python's pauses."""
+    started, result, runs = time.perf_counter(), work(), 1
+    while time.perf_counter() - started < at_least:
+        result, runs = work(), runs + 1
+    return f"{(time.perf_counter() - started) / runs:.3g}" + (f" ({result})" if isinstance(result, str) else "")
 
 
 def main() -> None:
@@ -207,7 +209,7 @@ def main() -> None:
                 print("|---" * (len(sizes) + 1) + "|")
                 for key, use in chosen.items():
                     cells = (
-                        "" if key == "Server" and len(rows.texts) > _MOST_REQUESTS else timed(partial(use, rows))
+                        "" if key == "Server" and len(rows.texts) > _MOST_REQUESTS else timed(partial(use, rows), 2)
                         for rows in sizes
                     )
                     print(f"| {key} | {' | '.join(cells)} |", flush=True)
