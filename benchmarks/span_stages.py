@@ -13,7 +13,7 @@ import torch
 
 from hf_unify import Predictor
 from hf_unify.data.prepare import read_examples
-from hf_unify.metrics.squad import span_results
+from hf_unify.metrics.squad import ScoredAnswers, span_results
 from hf_unify.modeling.span_decoding import span_answers, window_table
 from hf_unify.modeling.windows import make_windows
 
@@ -33,20 +33,14 @@ def span_stages(data: Path) -> None:
     for chosen in predictor.answerer._passes(windows["length"]):
         question, starts, ends = ([windows[name][at] for at in chosen] for name in ("text_ids", "starts", "ends"))
         logits = torch.randn(len(chosen), windows["length"][chosen[0]], 2)
-        table = window_table(logits, [len(ids) + 3 for ids in question], starts, ends, task.max_answer_length, 1)
+        table = window_table(logits, [len(ids) + 3 for ids in question], starts, ends, task.max_answer_length or 0, 1)
         for at, row in zip(chosen, table, strict=True):
             tables[at] = row
     answers = span_answers(np.array(tables), windows["example"], rows["text_pair"], 1)
     laps.append(time.perf_counter())
     golds = [[gold["text"] for gold in target] for target in rows["target"]]
-    span_results(
-        [answer.spans[0].text for answer in answers],
-        golds,
-        [answer.null_odds for answer in answers],
-        0.0,
-        rows["text_pair"],
-        False,
-    )
+    texts, odds = [answer.spans[0].text for answer in answers], [answer.null_odds for answer in answers]
+    span_results(ScoredAnswers(texts, golds, odds), 0.0, rows["text_pair"])
     laps.append(time.perf_counter())
 
     sample = {name: column[:: len(column) // _WINDOWS_TIMED] for name, column in windows.items()}

@@ -31,14 +31,13 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--threshold", type=float, default=1.0, help="odds above this mean no answer (default 1.0)")
     parser.add_argument("--characters", action="store_true", help="score Chinese and Japanese by character")
     options = parser.parse_args(argv)
-    from ..data.squad import read_squad
+    from ..data.squad import read_golds
     from ..metrics.squad import score_answers
 
-    questions = read_squad(options.gold)
-    ids = [str(question["id"]) for question in questions]
+    ids, golds = read_golds(options.gold)
     scores = score_answers(
         _by_id(options.predictions, ids, str, "answers"),
-        [question["answers"]["text"] for question in questions],
+        golds,
         options.null_odds and _by_id(options.null_odds, ids, int | float, "numbers"),
         options.threshold,
         options.characters,

@@ -69,14 +69,16 @@ def input_columns(task: Task, first_batch: pa.Table, place: str) -> tuple[list[s
 def require_named_columns(overrides: Mapping[str, Any], column_names: list[str], place: str) -> None:
     """A saved name may give way to a guess, but not one that the user has just typed."""
     for option in ("text_columns", "label_column", "id_column"):
-        named = overrides.get(option) or []
-        for name in [named] if isinstance(named, str) else named:
+        for name in _listed(overrides.get(option)):
             require_column(name, column_names, place, option)
 
 
 def label_columns(task: Task) -> list[str]:
-    named = task.label_column
-    return [] if named is None else [str(name) for name in named] if isinstance(named, list) else [str(named)]
+    return _listed(task.label_column)
+
+
+def _listed(named: object) -> list[str]:
+    return [] if named is None else list(map(str, named)) if isinstance(named, list | tuple) else [str(named)]
 
 
 class _Profile:

@@ -126,7 +126,7 @@ class SentenceExamples(Examples):
         self.distinct = cells.targets(task)
         kind = sentence_kind_of(task)
         # A kind's target has one type, which a file without labels cannot show.
-        example = kind.read_label(kind.labels[0] if isinstance(kind, LabelledKind) else (task.range or [0.0])[0])
+        example = kind.read_label(kind.labels[0] if isinstance(kind, LabelledKind) else task.ends[0])
         self.targets = pa.array(self.distinct, pa.scalar(example).type)
 
     def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.Array:

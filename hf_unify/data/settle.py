@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..modeling.cells import Cell, label_key, parse_number, parse_truth, spelling, split_labels
+from ..modeling.cells import Cell, are_yes_and_no, label_key, parse_number, parse_truth, spelling, split_labels
 from ..modeling.errors import UsageError
 from ..modeling.kind import LabelledKind
 from ..modeling.kinds import kind_of
@@ -87,8 +87,7 @@ def _infer_kind(task: Task, main: LabelCells, counts: dict[Cell, int]) -> str:
             "Set kind: classification or kind: multi_label."
         )
     keys = {label_key(value) for value in task.label_values or []} or listed or keys
-    is_binary = {parse_truth(key) for key in keys} == {False, True} and not {"0", "-1"} <= keys
-    return "binary" if is_binary and len(listed) in (0, 2) else "classification"
+    return "binary" if are_yes_and_no(keys) and len(listed) in (0, 2) else "classification"
 
 
 def _is_bracketed(cell: str) -> bool:

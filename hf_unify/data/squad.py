@@ -20,32 +20,22 @@ from .tally import LINE, Tally
 Answer = tuple[str, int | None]
 
 
-def read_squad(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Flat records in the Hub's schema, with the answers as the file gives them; a missing start is -1."""
+def read_golds(path: str | os.PathLike[str]) -> tuple[list[str], list[list[str]]]:
+    """Each question's id, and the texts of its answers as the file gives them."""
     tally, task, place = Tally(), Task("squad", kind="span"), str(path)
     table = pa.concat_tables(numbered_tables(path, Source(), tally))
     chooser = ColumnChooser(table, place)
     labels, id_column = chooser.labels(task, [], strict=False), chooser.id(task, [], strict=False)
     if not labels:
         raise UsageError(f"{place} has no answers. Give a SQuAD file, nested or flat, that has them.")
-
-    def texts(name: str) -> list[str]:
-        column = first_column([name], table.column_names, place)
-        return texts_of(table[column]) if column else [""] * len(table)
-
-    records = []
-    ids = question_ids(table, id_column, 0)
-    answers = read_answers(table, labels[0], table[LINE], f"{place}, {tally.unit}")
-    for row, (title, question, context, given) in enumerate(
-        zip(texts("title"), texts("question"), texts("context"), answers, strict=True)
-    ):
-        if given is None:
+    golds = []
+    for row, answers in enumerate(read_answers(table, labels[0], table[LINE], f"{place}, {tally.unit}")):
+        if answers is None:
             raise UsageError(
                 f"{place}, {tally.unit} {table[LINE][row]} has no answers. Give them, or [] if it is unanswerable."
             )
-        flat = {"text": [text for text, _ in given], "answer_start": [-1 if at is None else at for _, at in given]}
-        records.append({"id": ids[row], "title": title, "question": question, "context": context, "answers": flat})
-    return records
+        golds.append([text for text, _ in answers])
+    return question_ids(table, id_column, 0), golds
 
 
 def question_ids(table: pa.Table, id_column: str | None, first_row: int) -> list[str]:

@@ -55,8 +55,7 @@ class _Table(PredictionWriter):
         self.keys: list[str] | None = None
 
     def write(self, rows: pa.Table | None, ids: list[Any] | None, records: Records) -> None:
-        only_ids = {"id": ids} if ids and not all(map(is_blank, ids)) else {}
-        given = only_ids if rows is None else rows.to_pydict()
+        given = {} if rows is None else rows.to_pydict()
         prefixes = [f"{task}_" if len(records) > 1 else "" for task in records]
         answers = [
             dict(cell for prefix, record in zip(prefixes, row, strict=True) for cell in _cells(record, prefix))

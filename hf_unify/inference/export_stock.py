@@ -92,7 +92,7 @@ def _gap(model: UnifyModel, task: Task, stock: PreTrainedModel, tokenizer: Any) 
         return float((torch.stack([theirs.start_logits, theirs.end_logits], dim=2) - ours).abs().max())
     [record] = Answerer(model, "fp32").records([task], [text], pair or None)[task.name]
     if "scores" not in record:
-        low, high = task.range or (0.0, 1.0)
+        low, high = task.ends
         return abs(theirs.logits.item() - record["prediction"]) / (high - low)
     scores = theirs.logits[0].sigmoid() if task.kind == "multi_label" else theirs.logits[0].softmax(0)
     return float((scores - torch.tensor(list(record["scores"].values()))).abs().max())

@@ -38,7 +38,7 @@ class Affine(NamedTuple):
 def _calibrated(output: Affine, task: Task) -> Affine:
     """The layer whose logits the stock pipeline turns into our scores."""
     if task.kind == "regression":
-        low, high = task.range or (0.0, 1.0)
+        low, high = task.ends
         return output.scaled(high - low, low)
     output = output.scaled(1 / (task.temperature or 1.0), task.logit_shift or 0.0)
     # The softmax of (0, z) is the sigmoid of z.
@@ -61,7 +61,7 @@ def _through(activation: str, linear: Affine, largest_feature: float) -> tuple[A
 
 def _bounded_score(output: Affine, task: Task) -> tuple[Affine, Affine]:
     """sigmoid(z) = (1 + tanh(z / 2)) / 2, so a stock tanh can be our sigmoid."""
-    (low, high), size = task.range or (0.0, 1.0), output.weight.shape[1]
+    (low, high), size = task.ends, output.weight.shape[1]
     first_only = Affine(torch.eye(1, size), torch.zeros(1))
     return output.scaled(0.5).padded(size), first_only.scaled((high - low) / 2, (high + low) / 2)
 

@@ -17,7 +17,7 @@ from ..modeling.span_decoding import SpanAnswer, span_answers
 from ..modeling.task import Task
 from .answer_text import has_cjk
 from .sentence import compute_metrics
-from .squad import score_answers, span_results
+from .squad import ScoredAnswers, score_answers, span_results
 
 
 def _values(dataset: Dataset, name: str) -> list[Any]:
@@ -123,19 +123,21 @@ class SpanOutcome(Outcome):
         return [[gold["text"] for gold in self.targets[row]] for row in self.labelled]
 
     @cached_property
-    def _results(self) -> tuple[dict[str, float], float | None]:
+    def best_spans(self) -> ScoredAnswers:
+        """The labelled rows' best spans, whether or not the threshold lets them through."""
         answers = [self.answers[row] for row in self.labelled]
-        golds = self.golds
-        characters = has_cjk(text for texts in golds for text in texts)
-        metrics, threshold = span_results(
+        return ScoredAnswers(
             [answer.spans[0].text if answer.spans else "" for answer in answers],
-            golds,
+            self.golds,
             [answer.null_odds for answer in answers],
-            null_threshold(self.task),
-            [self._contexts[row] for row in self.labelled],
-            characters,
+            has_cjk(text for texts in self.golds for text in texts),
         )
-        baseline = score_answers([""] * len(golds), golds)[kind_of(self.task).main_metric]
+
+    @cached_property
+    def _results(self) -> tuple[dict[str, float], float | None]:
+        contexts = [self._contexts[row] for row in self.labelled]
+        metrics, threshold = span_results(self.best_spans, null_threshold(self.task), contexts)
+        baseline = score_answers([""] * len(self.golds), self.golds)[kind_of(self.task).main_metric]
         return metrics | {"baseline": baseline, "loss": float(self.outputs[:, 0, 2].mean())}, threshold
 
     def records(self) -> list[Record]:

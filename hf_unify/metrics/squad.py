@@ -1,6 +1,6 @@
 """SQuAD 2.0 scores of a set of answers, from 0 to 100, and the no-answer threshold that is best for them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Sized
 
 import numpy as np
 
@@ -24,25 +24,19 @@ def score_answers(
     Unlike the official script's, each best threshold always gives its best score when it is applied.
     `characters` scores Chinese and Japanese by character.
     """
-    answers = _ScoredAnswers(predictions, golds, null_odds, characters)
+    answers = ScoredAnswers(predictions, golds, null_odds, characters)
     return answers.figures(threshold) | ({} if null_odds is None else answers.best_figures())
 
 
 def span_results(
-    best_spans: Sequence[str],
-    golds: Sequence[Sequence[str]],
-    null_odds: Sequence[float],
-    threshold: float,
-    groups: Sequence[Hashable],
-    characters: bool,
+    answers: "ScoredAnswers", threshold: float, groups: Sequence[Hashable]
 ) -> tuple[dict[str, float], float | None]:
     """The figures before and after tuning, and the threshold that gives `best_f1`.
 
-    `best_spans` are the best non-empty spans, and `groups` tell which questions share a context. Nothing is tuned,
+    `answers` are the best non-empty spans, and `groups` tell which questions share a context. Nothing is tuned,
     and the threshold is None, unless there are both answerable and unanswerable questions.
     """
-    answers = _ScoredAnswers(best_spans, golds, null_odds, characters)
-    _require_one_each("groups", groups, golds)
+    _require_one_each("groups", groups, answers.null_odds)
     results = answers.figures(threshold)
     tuned = answers.tuned_threshold()
     if tuned is None:
@@ -57,7 +51,7 @@ def span_results(
     return results | {"crossfit_f1": answers.crossfit_f1(assign_folds(groups), threshold)}, tuned
 
 
-def _require_one_each(what: str, values: Sequence[object], golds: Sequence[object]) -> None:
+def _require_one_each(what: str, values: Sized, golds: Sized) -> None:
     if len(values) != len(golds):
         raise UsageError(f"There are {len(values):,} {what} for {len(golds):,} questions.")
 
@@ -66,7 +60,7 @@ def _percent(scores: np.ndarray) -> float:
     return 100 * float(scores.mean())
 
 
-class _ScoredAnswers:
+class ScoredAnswers:
     """Answers whose text is scored once, so that any number of thresholds can be tried on them."""
 
     def __init__(
@@ -74,7 +68,7 @@ class _ScoredAnswers:
         predictions: Sequence[str],
         golds: Sequence[Sequence[str]],
         null_odds: Sequence[float] | None,
-        characters: bool,
+        characters: bool = False,
     ) -> None:
         if len(golds) == 0:
             raise UsageError("There are no questions to score.")

@@ -158,7 +158,7 @@ class Answerer:
                     [windows[name][index] for index in chosen] for name in ("text_ids", "starts", "ends", "target")
                 )
                 begins = [self.model.featurizer.second_start(ids) for ids in question]
-                table = window_table(logits, begins, starts, ends, task.max_answer_length, top_k)
+                table = window_table(logits, begins, starts, ends, task.max_answer_length or 0, top_k)
                 hits = logits.float().cpu().log_softmax(1).gather(1, torch.tensor(targets)[:, None])
                 table[:, 0, 2] = -hits.mean((1, 2)).numpy()
                 for index, row in zip(chosen, table, strict=True):

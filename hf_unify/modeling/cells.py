@@ -3,6 +3,8 @@
 import math
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 # A cell as a reader hands it over: text, a number, a bool, None, or a tuple of these.
@@ -56,9 +58,23 @@ def label_key(cell: Cell) -> str:
     return spelling(_plain(cell, "NFKC")).casefold()
 
 
+def commonest_spellings(counts: Mapping[Cell, int], meaning: Callable[[Cell], Any]) -> dict[Any, str]:
+    """For each `meaning` among the cells, how most rows spell it."""
+    spellings: dict[Any, Counter[str]] = {}
+    for cell, count in counts.items():
+        spellings.setdefault(meaning(cell), Counter())[spelling(cell)] += count
+    return {meant: min(seen, key=lambda text: (-seen[text], text)) for meant, seen in spellings.items()}
+
+
 def parse_truth(cell: Cell) -> bool | None:
     key = label_key(cell)
     return True if key in _YES else False if key in _NO else None
+
+
+def are_yes_and_no(cells: Iterable[Cell]) -> bool:
+    """Whether the cells say both, and nothing else. -1 beside 0 is a third label, not another way to say no."""
+    keys = set(map(label_key, cells))
+    return set(map(parse_truth, keys)) == {False, True} and not {"0", "-1"} <= keys
 
 
 def split_labels(cell: Cell) -> list[Cell]:

@@ -79,7 +79,7 @@ class Decision:
         if "scores" in record:
             return [record["scores"][label] for label in self.labels]
         # A trained score is spread over the two levels beside it, so that their mean is that score.
-        (low, high), count = self.task.range or (0.0, 1.0), len(self.question.options)
+        (low, high), count = self.task.ends, len(self.question.options)
         place = (record["prediction"] - low) / (high - low) * (count - 1)
         return [max(0.0, 1 - abs(place - level)) for level in range(count)]
 

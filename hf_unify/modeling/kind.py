@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .cells import Cell, label_key, parse_number, spelling
+from .cells import Cell, commonest_spellings, label_key, parse_number, spelling
 from .errors import UsageError, listing, suggestion
 from .precision import to_device
 from .task import Task
@@ -130,10 +130,7 @@ class LabelledKind(SentenceKind):
 
     def labels_in(self, cells: CellCounts) -> list[str]:
         """Each label in its most common spelling, in numeric or else alphabetical order."""
-        spellings: dict[str, Counter[str]] = {}
-        for cell, count in cells.items():
-            spellings.setdefault(label_key(cell), Counter())[spelling(cell)] += count
-        labels = [min(seen, key=lambda text: (-seen[text], text)) for seen in spellings.values()]
+        labels = commonest_spellings(cells, label_key).values()
         numeric = all(parse_number(label) is not None for label in labels)
         return sorted(labels, key=(lambda label: parse_number(label) or 0.0) if numeric else str.casefold)
 

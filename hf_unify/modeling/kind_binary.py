@@ -1,12 +1,11 @@
 """Yes or no, from one logit. `labels` is [no, yes]."""
 
 import re
-from collections import Counter
 
 import numpy as np
 import torch
 
-from .cells import Cell, label_key, parse_truth, spelling
+from .cells import Cell, are_yes_and_no, commonest_spellings, label_key, parse_truth
 from .errors import UsageError, listing
 from .kind import CellCounts, Record, SentenceKind
 from .kind_multi_label import ThresholdedKind
@@ -33,12 +32,9 @@ class Binary(ThresholdedKind):
         return task
 
     def labels_in(self, cells: CellCounts) -> list[str]:
-        by_truth: dict[bool | None, Counter[str]] = {}
-        for cell, count in cells.items():
-            by_truth.setdefault(parse_truth(cell), Counter())[spelling(cell)] += count
-        # -1 beside 0 is a third label, not another way to say no.
-        if set(by_truth) == {False, True} and not {"0", "-1"} <= set(by_truth[False]):
-            return [min(seen, key=lambda text: (-seen[text], text)) for seen in (by_truth[False], by_truth[True])]
+        if are_yes_and_no(cells):
+            by_truth = commonest_spellings(cells, parse_truth)
+            return [by_truth[False], by_truth[True]]
         labels = super().labels_in(cells)
         keys = [label_key(label) for label in labels]
         negated = len(keys) == 2 and _NEGATION.fullmatch(keys[1].removesuffix(keys[0]))

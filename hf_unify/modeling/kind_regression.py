@@ -41,12 +41,8 @@ class Regression(SentenceKind):
         low, high = math.floor(min(numbers) / step) * step, math.ceil(max(numbers) / step) * step
         return replace(self.task, range=[min(low, *numbers), max(high, *numbers)])
 
-    @property
-    def ends(self) -> list[float]:
-        return self.task.range or [0.0, 1.0]
-
     def read_label(self, cell: Cell) -> float:
-        text, (low, high) = spelling(cell), self.ends
+        text, (low, high) = spelling(cell), self.task.ends
         readings = [parse_number(text), float(text.replace(",", "")) if _THOUSANDS.fullmatch(text) else None]
         numbers = [number for number in readings if number is not None]
         if not numbers:
@@ -64,12 +60,12 @@ class Regression(SentenceKind):
         return f"What is the {self.task.name.replace('_', ' ')} score?"
 
     def values(self, logits: torch.Tensor) -> torch.Tensor:
-        low, high = self.ends
+        low, high = self.task.ends
         return low + (high - low) * (logits[:, 0].sigmoid() if self.task.bounded else logits[:, 0])
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         # The paper's question head learns on a scale of 0 to 1, and any other head on the task's scale.
-        unit = self.ends[1] - self.ends[0] if by_question else 1.0
+        unit = self.task.ends[1] - self.task.ends[0] if by_question else 1.0
         return _LOSSES[str(self.task.loss)](self.values(logits) / unit, targets.to(logits.dtype) / unit)
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:

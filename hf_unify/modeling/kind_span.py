@@ -8,7 +8,7 @@ from .kind import Kind
 
 class Span(Kind):
     metric_names = ("f1", "exact")
-    defaults = {"max_seq_length": 384, "span_head": "linear"}
+    defaults = {"max_seq_length": 384, "max_question_length": 64, "max_answer_length": 30, "span_head": "linear"}
     reads_spans = True
     target_dtype = torch.long
 

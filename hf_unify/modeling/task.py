@@ -57,8 +57,8 @@ class Task:
     head_options: dict[str, Any] = field(default_factory=dict)
     abstains: bool | None = None
     doc_stride: int | None = None
-    max_question_length: int = 64
-    max_answer_length: int = 30
+    max_question_length: int | None = None
+    max_answer_length: int | None = None
 
     def __post_init__(self) -> None:
         # The name becomes part of file names, metric keys and flags.
@@ -86,6 +86,11 @@ class Task:
     def phrasings(self) -> list[str]:
         """Each wording of the question. Prediction uses the first."""
         return [self.question] if isinstance(self.question, str) else list(self.question or [])
+
+    @property
+    def ends(self) -> list[float]:
+        """A regression's lowest and highest score."""
+        return self.range or [0.0, 1.0]
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""

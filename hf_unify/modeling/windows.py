@@ -38,7 +38,7 @@ def make_windows(
     room_for_both = max_length - featurizer.special_count(2)
     if room_for_both < 2:
         raise UsageError(f"max_seq_length {max_length} leaves no room for a question and its context. Raise it.")
-    longest_question = min(task.max_question_length, room_for_both // 2)
+    longest_question = min(task.max_question_length or room_for_both, room_for_both // 2)
 
     distinct = list(dict.fromkeys(contexts))
     tokenized = {

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from ..metrics.answer_text import exact_and_f1, has_cjk
 from ..metrics.outcomes import Outcome, SpanOutcome
+from ..modeling.answering import null_threshold
 from ..modeling.kinds import sentence_kind_of
 from .charts import chart, confusion_matrix, render
 
@@ -87,21 +87,11 @@ def _numbers(outcome: Outcome) -> list[Markup]:
 
 def _spans(outcome: Outcome) -> list[Markup]:
     assert isinstance(outcome, SpanOutcome)
-    answers, all_records = [outcome.answers[row] for row in outcome.labelled], outcome.records()
-    records, golds = [all_records[row] for row in outcome.labelled], outcome.golds
-    characters = has_cjk(text for texts in golds for text in texts)
-
-    def f1_of(texts: Iterable[str]) -> np.ndarray:
-        return np.array([exact_and_f1(text, gold, characters)[1] for text, gold in zip(texts, golds, strict=True)])
-
-    answered = f1_of(answer.spans[0].text if answer.spans else "" for answer in answers)
-    abstained, odds = f1_of([""] * len(golds)), np.array([answer.null_odds for answer in answers])
+    spans, golds, all_records = outcome.best_spans, outcome.golds, outcome.records()
+    records, odds = [all_records[row] for row in outcome.labelled], spans.null_odds
     finite = odds[np.isfinite(odds)] if np.isfinite(odds).any() else np.zeros(1)
-    points = [
-        (cut, 100 * np.where(odds > cut, abstained, answered).mean())
-        for cut in np.linspace(finite.min(), finite.max(), 200)
-    ]
-    wrong = f1_of(record["prediction"] for record in records) == 0
+    points = [(cut, 100 * spans.scores("f1", cut).mean()) for cut in np.linspace(finite.min(), finite.max(), 200)]
+    wrong = spans.scores("f1", null_threshold(outcome.task)) == 0
     return [
         chart("F1 against the no-answer threshold", "threshold", {"F1": points}),
         _mistakes(

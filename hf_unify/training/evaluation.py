@@ -48,11 +48,8 @@ class EvaluationTrainer(Trainer):
         if args.early_stopping_patience and (not validated or args.eval_strategy == "no"):
             raise UsageError("early_stopping_patience needs validation data, and an eval_strategy other than 'no'.")
         if not validated:
-            args.eval_strategy, args.load_best_model_at_end, args.metric_for_best_model = (
-                IntervalStrategy.NO,
-                False,
-                None,
-            )
+            args.eval_strategy = IntervalStrategy.NO
+            args.load_best_model_at_end, args.metric_for_best_model = False, None
             args.save_strategy = SaveStrategy.EPOCH if args.save_strategy == "best" else args.save_strategy
         elif args.metric_for_best_model:
             check_best_metric(args.metric_for_best_model, validated)

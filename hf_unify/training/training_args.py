@@ -17,14 +17,8 @@ from ..modeling.precision import native_precision
 ARCHITECTURES = ("multi_head", "qa_head")
 MIXINGS = ("proportional", "equal")
 _POSITIVE = (
-    *(
-        "per_device_train_batch_size",
-        "gradient_accumulation_steps",
-        "num_train_epochs",
-        "mixing_temperature",
-        "lora_rank",
-    ),
-    *("per_device_eval_batch_size", "max_questions", "num_threads", "early_stopping_patience", "n_best_size"),
+    *("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "num_train_epochs"),
+    *("mixing_temperature", "lora_rank", "max_questions", "num_threads", "early_stopping_patience", "n_best_size"),
 )
 # Trainer's options that our loss or our batches would silently ignore.
 _UNSUPPORTED = {

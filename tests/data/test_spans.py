@@ -6,7 +6,7 @@ import pytest
 from datasets import Dataset
 
 from hf_unify.data.spans import locate
-from hf_unify.data.squad import read_squad
+from hf_unify.data.squad import read_golds
 from hf_unify.modeling.errors import UsageError
 
 FERRY = "The ferry stops at Skagen twice."
@@ -35,7 +35,7 @@ def test_nested_flat_and_hub_forms_give_the_same_examples(write, prepare):
     ]
     for data in map(prepare, [*paths, Dataset.from_list(records)]):
         assert (data.task.kind, data.splits["train"].to_list()) == ("span", expected)
-    assert [read_squad(path) for path in paths] == [records, records]
+    assert [read_golds(path) for path in paths] == [(["a", "b"], [["Skagen"], []])] * 2
 
 
 def test_a_table_of_plain_answers(write, prepare):
@@ -102,7 +102,7 @@ def test_questions_without_answers_can_be_predicted_but_not_scored(write, prepar
         {"id": "0", "text": "Where?", "text_pair": "Here.", "target": None}
     ]
     with pytest.raises(UsageError, match="has no answers"):
-        read_squad(path)
+        read_golds(path)
 
 
 def test_broken_answers_get_a_message(write, prepare):

@@ -33,7 +33,7 @@ def test_csv_keeps_the_inputs_columns(tmp_path):
         *['"one, two",5,a,0.75,0.75,0.25'] * 2,
     ]
     records = {"tags": [{"prediction": ["a", "b"]}], "stars": [STARS]}
-    assert written(tmp_path / "out.csv", (None, [7], records)) == [
+    assert written(tmp_path / "out.csv", (pa.table({"id": [7]}), [7], records)) == [
         "id,tags_prediction,stars_prediction",
         '7,"a, b",-1.5',
     ]

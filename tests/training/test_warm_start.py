@@ -164,3 +164,15 @@ def test_fresh_heads_leave_a_lone_span_task_a_span_model(cli, trained, write_con
     config = write_config(tmp_path, ["where"], model_name_or_path=str(trained("multi_head")), fresh_heads=True)
     assert cli("train", config, "--max_steps", 1).status == 0
     assert json.loads((tmp_path / "out/config.json").read_text())["model_type"] == "hf_unify_span"
+
+
+def test_span_lengths_are_inherited_unless_given_even_at_their_defaults(cli, trained, data_folder, tmp_path):
+    def lengths_after(start, name, *flags):
+        flags = ["--train_file", data_folder / "train.jsonl", "--max_steps", 1, *flags]
+        assert cli("train", "--model_name_or_path", start, "--output_dir", tmp_path / name, *flags).status == 0
+        task = Predictor.from_pretrained(tmp_path / name).tasks["where"]
+        return task.max_question_length, task.max_answer_length
+
+    assert lengths_after(trained("span"), "short", "--max_question_length", 9, "--max_answer_length", 2) == (9, 2)
+    assert lengths_after(tmp_path / "short", "answers", "--max_answer_length", 30) == (9, 30)
+    assert lengths_after(tmp_path / "short", "questions", "--max_question_length", 64) == (64, 2)
