@@ -4,10 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
+from datasets import Dataset
 
 from hf_unify.cli.config import build_run
 from hf_unify.cli.settings import merged, read_settings
 from hf_unify.cli.sweep_plan import Sweep
+from hf_unify.data.source import SPLITS
 from hf_unify.training.run import execute
 from tests import tiny
 
@@ -75,3 +77,33 @@ def test_the_first_papers_settings_keep_our_defaults_out(tmp_path):
         16,
     )
     assert [source.dataset_name for _, source in run.tasks] == ["SetFit/sst5", "nyu-mll/glue", "nyu-mll/glue"]
+
+
+@pytest.mark.parametrize("name", ["unified_qa_head", "spans"])
+def test_the_papers_configs_read_the_hubs_layouts(name, encoder_folder, monkeypatch):
+    """The Hub's data sets are stood in for by their columns and splits. GLUE keeps its test labels secret."""
+    rows = tiny.sentence_rows(20)
+
+    def splits(columns, labels, secret=False):
+        table = {column: [row[key] for row in rows] for column, key in zip(columns, ("text", "other"), strict=False)}
+        by_split = {"train": labels, "validation": labels, "test": [-1] * len(rows) if secret else labels}
+        return {split: Dataset.from_dict(table | {"label": values}) for split, values in by_split.items()}
+
+    hub = {
+        ("SetFit/sst5", None): splits(["text"], [0, 1, 2, 3, 4] * 4),
+        ("nyu-mll/glue", "qqp"): splits(["question1", "question2"], [0, 1] * 10, secret=True),
+        ("nyu-mll/glue", "stsb"): splits(["sentence1", "sentence2"], [0.5, 4.25] * 10, secret=True),
+        ("rajpurkar/squad_v2", None): {
+            split: Dataset.from_list(tiny.span_rows(count)) for split, count in (("train", 40), ("validation", 7))
+        },
+    }
+    monkeypatch.setattr("datasets.load_dataset", lambda name, config, **_: hub[name, config])
+    path = ROOT / f"configs/papers/{name}.yaml"
+    report = build_run(read_settings(path), {"model_name_or_path": encoder_folder()}, path).prepare().report
+    labelled = {task: [entry[split]["labelled"] for split in SPLITS] for task, entry in report.items()}
+    if name == "spans":
+        # The official dev file is the test, and tunes nothing.
+        training, held_out, test = labelled["squad"]
+        assert (training + held_out, test) == (40, 7)
+    else:
+        assert labelled == {"sentiment": [20, 20, 20], "paraphrase": [20, 20, 0], "similarity": [20, 20, 0]}

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 
 from ..modeling.errors import UsageError, listing
@@ -66,7 +67,7 @@ def main(argv: Sequence[str]) -> None:
     if not argv or {"-h", "--help"} & set(argv):
         print(USAGE)
         return
-    from ..reporting.sweep_table import write_tables
+    from ..reporting.sweep_table import require_reported, write_tables
     from .config import build_run
     from .sweep_plan import Sweep
 
@@ -98,3 +99,4 @@ def main(argv: Sequence[str]) -> None:
     print(table, end="")
     if failed:
         raise UsageError(f"{len(failed)} of {len(runs)} runs failed, for the reasons above: {listing(failed)}.")
+    require_reported(sweep.metrics or chain(*sweep.published.values()), chain(*finished.values()))

@@ -4,11 +4,14 @@ import csv
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from ..data.writers import cell_text
+from ..modeling.errors import UsageError, suggestion
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from .charts import chart
@@ -46,7 +49,8 @@ def write_tables(
     published: dict[str, dict[str, float]],
 ) -> str:
     """Writes results.md, results.csv and a chart for each metric. `finished` holds each setting's run folders."""
-    metrics = metrics or _main_metrics([run for runs in finished.values() for run in runs])
+    main = _main_metrics([run for runs in finished.values() for run in runs])
+    metrics = metrics or list(dict.fromkeys(chain(main, *published.values())))
     lines, records = [["Run", "Seeds", *map(_markdown, metrics)], ["---"] * (2 + len(metrics))], []
     for name, runs in finished.items():
         scores, cells = [_scores(run) for run in runs], []
@@ -66,8 +70,19 @@ def write_tables(
         writer = csv.writer(file)
         writer.writerow(["run", "metric", "seeds", "mean", "standard_deviation", "published"])
         writer.writerows(map(cell_text, record) for record in records)
-    _write_curves(folder, finished, metrics)
+    _write_curves(folder, finished, list(dict.fromkeys(main + metrics)))
     return text
+
+
+def require_reported(metrics: Iterable[str], runs: Iterable[Path]) -> None:
+    """Runs may differ in their tasks, so a metric is known to be misspelt only once all have finished."""
+    reported = sorted({key for run in runs for key in _scores(run)})
+    for metric in metrics:
+        if metric not in reported:
+            raise UsageError(
+                f"No run has the metric {metric!r}. {suggestion(metric, reported)} "
+                "Correct it and run the sweep again, which trains nothing twice."
+            )
 
 
 def _write_curves(folder: Path, finished: dict[str, list[Path]], metrics: list[str]) -> None:

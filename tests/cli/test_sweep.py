@@ -34,6 +34,11 @@ def test_a_sweep_goes_on_past_a_failure_and_then_runs_only_what_is_left(cli, wri
     with open(out / "results.csv", newline="") as file:
         assert [float(row["mean"]) for row in csv.DictReader(file)] == pytest.approx([fmean(losses)] * 2)
     assert len(ElementTree.parse(out / "curve_mood_loss.svg").findall(".//{*}polyline")) == 2
+    # No column, but the task's main metric.
+    assert (out / "curve_mood_accuracy.svg").exists()
+    result = cli("sweep", config, "--sweep.metrics", "mood_acuracy")
+    assert (result.status, "Did you mean 'mood_accuracy'?" in result.err) == (2, True)
+    assert "| mood_accuracy | mood_loss |" in cli("sweep", config, "--sweep.metrics", "null").out
     assert "finished with other settings" in cli("sweep", config, "--learning_rate", 1e-4).err
 
 
