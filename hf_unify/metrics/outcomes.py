@@ -153,7 +153,7 @@ class SpanOutcome(Outcome):
         if "threshold" not in self.task.fitted:
             return kept
         untuned = self.with_task(replace(self.task, threshold=None)).metrics()
-        return kept | {f"untuned_{key}": untuned[key] for key in kind_of(self.task).metric_names}
+        return kept | {f"untuned_{key}": untuned[key] for key in kept if key.endswith(kind_of(self.task).metric_names)}
 
     def fit(self) -> dict[str, float]:
         threshold = self._results[1]

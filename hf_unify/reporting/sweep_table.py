@@ -32,8 +32,9 @@ def _markdown(text: str) -> str:
     return re.sub(r"[\\`*|<>\[\]&]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
 
 
-def _number(value: float, like: float) -> str:
-    return f"{value:.2f}" if abs(like) > 1 else f"{value:.3f}"
+def _cell(mean: float | None, spread: float | None, published: float | None, digits: int) -> str:
+    forms = (("{}", mean), ("± {}", spread), ("({})", published))
+    return " ".join(form.format(f"{value:.{digits}f}") for form, value in forms if value is not None)
 
 
 def _scores(folder: Path) -> dict[str, float]:
@@ -52,16 +53,16 @@ def write_tables(
     main = _main_metrics([run for runs in finished.values() for run in runs])
     metrics = metrics or list(dict.fromkeys(chain(main, *published.values())))
     lines, records = [["Run", "Seeds", *map(_markdown, metrics)], ["---"] * (2 + len(metrics))], []
-    for name, runs in finished.items():
-        scores, cells = [_scores(run) for run in runs], []
+    scores = {name: [_scores(run) for run in runs] for name, runs in finished.items()}
+    # A column of percentages needs one digit fewer, also where a score is near 0.
+    large = {key for runs in scores.values() for run in runs for key in metrics if abs(run.get(key, 0)) > 10}
+    for name, runs in scores.items():
+        cells = []
         for metric in metrics:
-            values, theirs = [score[metric] for score in scores if metric in score], published.get(name, {}).get(metric)
+            values, theirs = [run[metric] for run in runs if metric in run], published.get(name, {}).get(metric)
             mean, spread = fmean(values) if values else None, stdev(values) if len(values) > 1 else None
             records.append([name, metric, len(values), mean, spread, theirs])
-            cell = (
-                "" if mean is None else _number(mean, mean) + ("" if spread is None else f" ± {_number(spread, mean)}")
-            )
-            cells.append(cell if theirs is None else f"{cell} ({_number(theirs, theirs)})".strip())
+            cells.append(_cell(mean, spread, theirs, digits=2 if metric in large else 3))
         lines.append([_markdown(name), f"{len(runs)} of {seed_count}", *cells])
     note = "Means over seeds, ± the standard deviation." + (" Published figures are in brackets." if published else "")
     text = "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{note}\n"

@@ -131,7 +131,8 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
             task = self.scored_task(name)
             # With a choice of phrasings before the text, the encoder's input changes from epoch to epoch.
             if model.prefixes(task) == [None] or len(task.phrasings) == 1:
-                for split in splits.keys() - {"test"}:
+                # Unlabelled test rows may be many, and no run compares heads on them.
+                for split in (split for split in splits if self.prepared.data[name].counts[split]["labelled"]):
                     source = self.prepared.sources[name]
                     wanted[name, split] = FrozenFeatures(self.frozen_answerer, task, splits[split], source, identity)
         require_room(list(wanted.values()))

@@ -205,6 +205,17 @@ def test_features_serve_other_heads_and_are_never_stale(make_trainer, encoder_ca
     assert encodes()
 
 
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_test_files_features_are_kept_if_it_can_be_scored(make_trainer, encoder_calls, labelled):
+    rows = pd.DataFrame(tiny.span_rows(9, seed=2)).drop(columns=[] if labelled else ["answers"])
+    trainer = make_trainer([(Task("where", "span"), Source(test_file=rows))], SPANS, freeze_encoder=True)
+    trainer.train()
+    encoder_calls.clear()
+    answers = [record["prediction"] for record in trainer.predict()["where"]]
+    assert bool(encoder_calls) != labelled
+    assert answers == [record["prediction"] for record in Predictor(trainer.model).predict("where", rows)]
+
+
 def test_features_that_would_not_fit_are_refused_up_front(make_trainer, encoder_calls, monkeypatch, tmp_path):
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=1000))
