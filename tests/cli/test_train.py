@@ -80,3 +80,13 @@ def test_predictor_gives_the_runs_own_records(trained):
     saved = [record["prediction"] for record in tiny.read_jsonl(folder / "predict_match.jsonl")]
     for inputs in (rows, [(row["text"], row["other"]) for row in rows]):
         assert [record["prediction"] for record in predictor.predict("match", inputs)] == pytest.approx(saved, abs=1e-4)
+
+
+def test_a_test_file_is_scored_at_the_saved_threshold_and_at_zero(trained, data_folder, cli):
+    folder = trained("span")
+    saved = json.loads((folder / "predict_results.json").read_text())
+    for prefix, flags in (("predict", []), ("predict_untuned", ["--threshold", 0])):
+        scores = json.loads(cli("evaluate", folder, data_folder / "test.jsonl", *flags).out)
+        for key in ("exact", "f1", "HasAns_f1", "NoAns_f1"):
+            assert saved[f"{prefix}_{key}"] == pytest.approx(scores[key])
+    assert not [key for key in saved if "best" in key]
