@@ -23,7 +23,7 @@ and --sweep.seeds 1 2 3 reaches into the section. docs/sweeps.md describes it.""
 # Holds a digest of the settings that a run finished with.
 _FINISHED = "finished.txt"
 # These change no result.
-_INCIDENTAL = ("output_dir", "disable_tqdm", "num_threads", "report_to", "token", "hub_token", "cache_dir")
+_INCIDENTAL = ("output_dir", "run_name", "disable_tqdm", "num_threads", "report_to", "token", "hub_token", "cache_dir")
 
 logger = logging.getLogger(__name__)
 
@@ -89,12 +89,12 @@ def main(argv: Sequence[str]) -> None:
     failed = []
     folder.mkdir(parents=True, exist_ok=True)
     for number, (run, overrides) in enumerate(runs, 1):
-        is_done, title = (run.folder / _FINISHED).exists(), f"{run.name}, seed {overrides['seed']}"
-        logger.info("Run %d of %d: %s%s", number, len(runs), title, " (finished before)" if is_done else "")
-        if is_done or _succeeds(saved, overrides, path):
+        is_done = (run.folder / _FINISHED).exists()
+        logger.info("Run %d of %d: %s%s", number, len(runs), run.title, " (finished before)" if is_done else "")
+        if is_done or _succeeds({"run_name": run.title} | saved, overrides, path):
             finished[run.name].append(run.folder)
         else:
-            failed.append(title)
+            failed.append(run.title)
         table = write_tables(folder, finished, len(set(sweep.seeds)), sweep.metrics, sweep.published)
     print(table, end="")
     if failed:

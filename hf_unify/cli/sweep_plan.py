@@ -19,6 +19,10 @@ class PlannedRun(NamedTuple):
     # Applied as flags are.
     overrides: Settings
 
+    @property
+    def title(self) -> str:
+        return f"{self.name}, seed {self.overrides['seed']}"
+
 
 @dataclass
 class Sweep:

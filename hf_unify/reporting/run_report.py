@@ -1,7 +1,6 @@
 """report.html: one page, complete in itself, that explains a run."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ..metrics.outcomes import Outcome
@@ -12,9 +11,9 @@ from .diagnosis import diagnose, table
 from .scores import SCORE_HEADINGS, score_rows
 
 
-def write_report(
-    path: Path, outcomes: Mapping[str, Outcome], metrics: dict[str, float], history: Sequence[Mapping[str, Any]]
-) -> None:
+def report_page(
+    title: str, outcomes: Mapping[str, Outcome], metrics: dict[str, float], history: Sequence[Mapping[str, Any]]
+) -> str:
     sections = {}
     for name, outcome in outcomes.items():
         main = kind_of(outcome.task).main_metric
@@ -27,5 +26,4 @@ def write_report(
     scores = table(
         "Scores", SCORE_HEADINGS, score_rows({name: outcome.task for name, outcome in outcomes.items()}, metrics)
     )
-    page = render("report.html", title=path.resolve().parent.name, scores=scores, sections=sections)
-    path.write_text(page, encoding="utf-8")
+    return render("report.html", title=title, scores=scores, sections=sections)

@@ -10,7 +10,7 @@ from ..data.source import Source
 from ..data.writers import prediction_writer
 from ..modeling.errors import UsageError
 from ..modeling.task import Task
-from ..reporting.run_report import write_report
+from ..reporting.run_report import report_page
 from .lora import check_lora
 from .output_dir import holds_model, remove_model, remove_results
 from .preparation import Preparation, prepare
@@ -82,7 +82,8 @@ def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
         if args.should_save:
             # The page goes with the saved model, so it has the thresholds that were fitted.
             fitted = {name: outcome.with_task(trainer.scored_task(name)) for name, outcome in outcomes.items()}
-            write_report(folder / "report.html", fitted, metrics, trainer.state.log_history)
+            page = report_page(args.run_name or folder.resolve().name, fitted, metrics, trainer.state.log_history)
+            (folder / "report.html").write_text(page, encoding="utf-8")
             for outcome in outcomes.values() if run.is_stock else ():
                 write_span_files(folder, "eval", outcome)
     if run.stages.get("predict", True) and prepared.split("test"):

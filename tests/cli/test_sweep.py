@@ -25,6 +25,7 @@ def test_a_sweep_goes_on_past_a_failure_and_then_runs_only_what_is_left(cli, wri
     assert f"| plain head_layers=1 | 2 of 2 | {fmean(losses):.3f} ± {stdev(losses):.3f} (0.500) |" in result.out
     assert "| broken head_layers=1 | 0 of 2 |  |" in result.out
     assert json.loads((runs[0] / "config.json").read_text())["head_layers"] == 1
+    assert "<h1>plain head_layers=1, seed 1</h1>" in (runs[0] / "report.html").read_text()
 
     written = [(run / "model.safetensors").stat().st_mtime_ns for run in runs]
     (tmp_path / "later.csv").write_bytes((data_folder / "train.csv").read_bytes())
