@@ -14,7 +14,7 @@ tasks:
   paraphrase: {max_train_samples: 3000}
 
 sweep:
-  seeds: [1, 2, 3]
+  seeds: [1, 2]
   runs:
     weight 1: {tasks.sentiment.positive_weight: 1}
     weight 2: {tasks.sentiment.positive_weight: 2}
