@@ -41,7 +41,10 @@ def _with_table(graph: Any, operation: str, at: int) -> list[Any]:
 
 def _int8_rows(matrix: np.ndarray) -> tuple[Any, np.ndarray]:
     """A node that holds the matrix in int8 with a scale for each row, and the values that it stands for."""
-    scales = np.maximum(np.abs(matrix).max(1, keepdims=True), _TINY) / 127
+    # Without VNNI, a CPU adds two neighbouring products in 16 bits. Activations reach 255, so that sum saturates
+    # unless the two weights, too, add up to no more than 128.
+    neighbours = np.add.reduceat(matrix, np.arange(0, matrix.shape[1], 2), axis=1)
+    scales = np.maximum(np.abs(np.hstack([matrix, neighbours])).max(1, keepdims=True), _TINY) / 127
     whole = np.round(matrix / scales).astype(np.int8)
     return ops.multiply(ops.convert(ops.constant(whole), "f32"), scales), whole * scales
 

@@ -17,7 +17,7 @@ from transformers.activations import GELUActivation
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
 from .packing import MASKED, Packing
-from .precision import to_device
+from .precision import has_onednn_bf16, to_device
 
 
 class Layer(NamedTuple):
@@ -139,7 +139,7 @@ class FusedForward:
             torch.is_grad_enabled()
             or rows.device.type != "cpu"
             or rows.dtype != torch.bfloat16
-            or not _has_onednn_bf16()
+            or not has_onednn_bf16()
         ):
             output = F.linear(rows, _joined(weights, rows.dtype), _joined(biases, rows.dtype))
             return output if activation is None else activation(output)
@@ -152,10 +152,6 @@ class FusedForward:
             return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "gelu", [], "none")
         output = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
         return output if activation is None else activation(output)
-
-
-def _has_onednn_bf16() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def fuse_layers(encoder: PreTrainedModel) -> None:

@@ -15,8 +15,13 @@ def native_precision(device: torch.device) -> str:
     if device.type == "cpu":
         # oneDNN also runs bf16 on plain AVX-512, but by emulation, which is slower than fp32.
         features = torch.cpu.get_capabilities()
-        return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
+        return "bf16" if (features.get("avx512_bf16") or features.get("amx_bf16")) and has_onednn_bf16() else "fp32"
     return "fp32"
+
+
+def has_onednn_bf16() -> bool:
+    """False also where ONEDNN_MAX_CPU_ISA holds oneDNN below what the CPU can do."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
