@@ -67,7 +67,7 @@ def ours(work: Workload, folder: str, **options: Any) -> list[float]:
         work.task, text_columns=columns, label_column="target", id_column=None, max_seq_length=work.max_length
     )
     source, watch = Source(Dataset.from_list(rows), validation_fraction=0), Stopwatch(len(rows))
-    args = UnifyTrainingArguments(**_common(work, folder), **options)
+    args = UnifyTrainingArguments(recipe="plain", **_common(work, folder), **options)
     UnifyTrainer(work.encoder, args, [(task, source)], callbacks=[watch]).train()
     return watch.laps[1:]
 

@@ -38,6 +38,11 @@ def encoder_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def sentence_encoder(tmp_path_factory):
+    return tiny.state_reading(tiny.save_encoder(tmp_path_factory.mktemp("sentence_encoder")))
+
+
+@pytest.fixture(scope="session")
 def data_folder(tmp_path_factory):
     """{train,validation,test}.csv for the tiny sentence tasks, and the same as .jsonl for a span task."""
     folder = tmp_path_factory.mktemp("data")

@@ -60,9 +60,9 @@ def test_it_trains_and_scores_every_task(path, saved, overrides, encoder_folder,
     flags = {"model_name_or_path": encoder_folder(), "output_dir": str(tmp_path), "max_steps": 8, "disable_tqdm": True}
     flags |= {"max_train_samples": 8, "max_eval_samples": 8, "save_only_model": True}
     flags |= {} if path.parent.name == "demo" else {"data_dir": str(data_dir)}
-    tasks, metrics = execute(build_run(saved, merged(overrides, flags), path))
-    assert tasks
-    assert all(metrics[f"eval_{name}_loss"] > 0 for name in tasks)
+    summary = execute(build_run(saved, merged(overrides, flags), path))
+    assert summary.outcomes["eval"]
+    assert all(summary.metrics[f"eval_{name}_loss"] > 0 for name in summary.outcomes["eval"])
 
 
 def test_the_first_papers_settings_keep_our_defaults_out(tmp_path):

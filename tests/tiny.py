@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import string
+from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
@@ -108,6 +109,15 @@ def save_encoder(folder, family="bert", auto_class=AutoModel, **options):
     auto_class.from_config(encoder_config(family, tokenizer, **options)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def state_reading(folder, prompt=None):
+    """Makes a saved encoder say, as a sentence-transformers one does, that it was trained for the mean."""
+    (Path(folder) / "1_Pooling").mkdir()
+    (Path(folder) / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode_mean_tokens": True}))
+    if prompt:
+        (Path(folder) / "config_sentence_transformers.json").write_text(json.dumps({"prompts": {"query": prompt}}))
+    return folder
 
 
 def sentence_tasks():

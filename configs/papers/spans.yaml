@@ -2,6 +2,7 @@
 # the settings that its experiments share. A tenth of the training file is held out, to stop on and to tune the threshold;
 # the official dev file is the test. It reads the Hub, or the official files under --data_dir; the splits are the same.
 model_name_or_path: google-bert/bert-base-uncased
+recipe: plain
 output_dir: runs/spans
 
 validation_fraction: 0.1

@@ -4,6 +4,7 @@
 # It reads the Hub, or the CS224N files under --data_dir. SST's splits are the same in both. The Hub's Quora
 # (363,846 / 40,430) and STS (5,749 / 1,500) are GLUE's splits, not the paper's (141,506 / 20,215 and 6,040 / 863).
 model_name_or_path: google-bert/bert-base-uncased
+recipe: plain
 architecture: multi_head
 output_dir: runs/unified
 

@@ -6,6 +6,7 @@ from .values import typed
 
 # The stock scripts' hyperparameters and choice of checkpoint.
 STOCK_DEFAULTS: Settings = {
+    "recipe": "plain",
     "learning_rate": 5e-5,
     "num_train_epochs": 3,
     "per_device_train_batch_size": 8,

@@ -35,6 +35,8 @@ def _train(saved: Settings, flags: Settings, path: Path) -> None:
 
     def train() -> None:
         run = build_run(saved, flags | {"resume_from_checkpoint": "true", "overwrite_output_dir": True}, path)
+        # A sweep compares learning curves, which take held-out rows.
+        run.args.needs_validation = True
         execute(run)
         Path(run.args.output_dir, _FINISHED).write_text(_digest(saved, flags))
         discard(Path(run.args.output_dir), checkpoints_in(run.args.output_dir))

@@ -31,19 +31,12 @@ def shows_help(argv: Sequence[str], name: str, summary: str) -> bool:
 def main(argv: Sequence[str], kind: str | None = None, name: str = "hf-unify train") -> None:
     if shows_help(argv, name, "Trains, then evaluates and predicts wherever there are files for it."):
         return
-    from rich.console import Console
-    from rich.table import Table
-
-    from ..reporting.scores import SCORE_HEADINGS, score_rows
+    from ..reporting.ending import print_ending
     from ..training.run import execute
     from .config import read_run
 
     # Trainer prints its logs.
     with redirect_stdout(sys.stderr):
-        tasks, metrics = execute(read_run(argv, kind))
-    if metrics:
-        table, console = Table(*SCORE_HEADINGS, box=None, pad_edge=False), Console(markup=False, emoji=False)
-        for row in score_rows(tasks, metrics):
-            table.add_row(*row)
-        console.width = console.width if console.is_terminal else 160
-        console.print(table)
+        summary = execute(read_run(argv, kind))
+    if summary is not None:
+        print_ending(summary)

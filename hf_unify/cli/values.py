@@ -22,7 +22,7 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(("train_file", "validation_file", "test_file", "token"), str | None),
 }
 # Their values are our own words, however they are typed.
-_KEYWORDS = ("kind", "metric", "loss", "span_head", "architecture", "question_layout", "mixing")
+_KEYWORDS = ("kind", "metric", "loss", "span_head", "architecture", "question_layout", "mixing", "recipe", "pooling")
 # Mappings whose values have no declared type.
 _FREE_FORM = ("head_options", "_kwargs", "_config")
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,13 @@ from .tally import Tally
 _SCORE_STRATA = 5
 # With fewer articles, holding one out would take too much.
 _MIN_ARTICLES = 3
+
+
+class Cut(NamedTuple):
+    examples: Dataset
+    counts: dict[str, int]
+    # Each example's index among the file's rows. Examples that were made come last, and have none.
+    used: np.ndarray
 
 
 class Examples(ABC):
@@ -69,8 +77,8 @@ class Examples(ABC):
     def _count(self, tally: Tally, what: str, counts: np.ndarray) -> None:
         tally.add(what, self.rows.line(int(np.argmax(counts > 0))), counts.sum())
 
-    def cut(self, chosen: np.ndarray, role: str, seed: int, tally: Tally) -> tuple[Dataset, dict[str, int]]:
-        """The examples among the rows that `chosen` marks, and their counts. `tally` gets all that is left out."""
+    def cut(self, chosen: np.ndarray, role: str, seed: int, tally: Tally) -> "Cut":
+        """The examples among the rows that `chosen` marks. `tally` gets all that is left out."""
         if self.labelled.any():
             self._count(tally, "unlabelled", chosen & ~self.labelled)
         used = np.flatnonzero(self._usable(chosen, role, tally))
@@ -93,7 +101,7 @@ class Examples(ABC):
         key = fingerprint("examples", self.rows.fingerprint, vars(self.columns), self._target_key(role), used, made)
         dataset = cached_dataset(self.source, key, lambda: self._tables(used, role, made))
         counts = {"rows": int(chosen.sum()), "labelled": int((chosen & self.labelled).sum()), "used": len(dataset)}
-        return dataset, counts | tally.counts
+        return Cut(dataset, counts | tally.counts, used)
 
     def _empty_texts(self) -> np.ndarray:
         empty = np.zeros(len(self.rows), dtype=bool)

@@ -1,4 +1,4 @@
-"""Holds out validation rows: stratified, and with rows that belong together on one side."""
+"""Splits rows for scoring: stratified, and with rows that belong together on one side."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -19,41 +19,64 @@ def text_hashes(tables: Iterable[pa.Table]) -> np.ndarray:
     return np.frombuffer(digests, dtype=np.int64)
 
 
-def hold_out(keys: list[np.ndarray], strata: list[np.ndarray], fraction: float, seed: int) -> np.ndarray:
-    """Marks about `fraction` of the rows.
+class RowGroups:
+    """A file's rows, in groups that no split may part: those that are equal in any of `keys`.
 
-    Rows that are equal in any of `keys` stay together. Each of `strata` holds one task's class for every row, or -1
-    for none; classes keep their shares, and each keeps a row in training.
+    Each of `strata` holds one task's class for every row, or -1 for none. Classes keep their shares, and each keeps a
+    row in training. Groups with a row that `trained_on` marks are never scored, unless there are no others.
     """
-    groups = _groups(keys)
-    # Numbered in a random order, so that "the first" below is a random one.
-    groups = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
-    sizes = np.bincount(groups)
-    by_group = np.argsort(groups, kind="stable")
-    first_rows = by_group[np.cumsum(sizes) - sizes]
 
-    free, useful = np.ones(len(sizes), dtype=bool), np.zeros(len(sizes), dtype=bool)
-    for classes in strata:
-        values, first = np.unique(classes[by_group], return_index=True)
-        free[groups[by_group[first[values >= 0]]]] = False
-        useful[groups[classes >= 0]] = True
-    # A group far above the whole quota would swallow the split.
-    free &= sizes <= max(2 * fraction * len(groups), sizes.min())
+    def __init__(
+        self, keys: list[np.ndarray], strata: list[np.ndarray], seed: int, trained_on: np.ndarray | None = None
+    ) -> None:
+        groups = _groups(keys)
+        # Numbered in a random order, so that "the first" below is a random one.
+        self.of_row = groups = np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
+        self.sizes = np.bincount(groups)
+        self.strata, self.by_group = strata, np.argsort(groups, kind="stable")
+        first_rows = self.by_group[np.cumsum(self.sizes) - self.sizes]
+        _, self.stratum = np.unique(np.stack([classes[first_rows] for classes in strata]), axis=1, return_inverse=True)
+        self.labelled = np.bincount(groups, np.max(strata, axis=0) >= 0) > 0
+        self.unseen = np.bincount(groups, np.zeros(len(groups)) if trained_on is None else trained_on) == 0
+        if not (self.unseen & self.labelled).any():
+            self.unseen[:] = True
 
-    _, stratum = np.unique(np.stack([classes[first_rows] for classes in strata]), axis=1, return_inverse=True)
-    quotas = (np.bincount(stratum, weights=sizes) * fraction).tolist()
-    held, owed, last = np.zeros(len(sizes), dtype=bool), 0.0, -1
-    order = np.argsort(stratum, kind="stable")
-    for group, at, size, is_free in zip(
-        *(x.tolist() for x in (order, stratum[order], sizes[order], free[order])), strict=True
-    ):
-        if at != last:  # What rounding leaves of one stratum's quota passes to the next.
-            owed, last = owed + quotas[at], at
-        if is_free and size <= 2 * owed:
-            held[group], owed = True, owed - size
-    if not (held & useful).any() and (candidates := np.flatnonzero(free & useful)).size:
-        held[candidates[sizes[candidates].argmin()]] = True
-    return held[groups]
+    def _spare(self) -> np.ndarray:
+        """Marks the groups that training can do without."""
+        spare = self.unseen.copy()
+        # A group that must stay anyway is the one to keep its class in training.
+        rows = self.by_group[np.argsort(self.unseen[self.of_row[self.by_group]], kind="stable")]
+        for classes in self.strata:
+            values, first = np.unique(classes[rows], return_index=True)
+            spare[self.of_row[rows[first[values >= 0]]]] = False
+        return spare
+
+    def held_out(self, fraction: float) -> np.ndarray:
+        """Marks about `fraction` of the rows."""
+        sizes, stratum = self.sizes, self.stratum
+        # A group far above the whole quota would swallow the split.
+        free = self._spare() & (sizes <= max(2 * fraction * len(self.of_row), sizes.min()))
+        quotas = (np.bincount(stratum, weights=sizes) * fraction).tolist()
+        held, owed, last = np.zeros(len(sizes), dtype=bool), 0.0, -1
+        order = np.argsort(stratum, kind="stable")
+        for group, at, size, is_free in zip(
+            *(x.tolist() for x in (order, stratum[order], sizes[order], free[order])), strict=True
+        ):
+            if at != last:  # What rounding leaves of one stratum's quota passes to the next.
+                owed, last = owed + quotas[at], at
+            if is_free and size <= 2 * owed:
+                held[group], owed = True, owed - size
+        if not (held & self.labelled).any() and (candidates := np.flatnonzero(free & self.labelled)).size:
+            held[candidates[sizes[candidates].argmin()]] = True
+        return held[self.of_row]
+
+    def folds(self, count: int) -> np.ndarray:
+        """Each row's fold, or -1 for a row that every fold trains on."""
+        order = np.argsort(self.stratum, kind="stable")
+        order = order[(self.unseen & self.labelled)[order]]
+        fold_of_group = np.full(len(self.sizes), -1)
+        fold_of_group[order] = np.arange(len(order)) % count
+        return fold_of_group[self.of_row]
 
 
 def _groups(keys: list[np.ndarray]) -> np.ndarray:

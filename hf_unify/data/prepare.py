@@ -1,11 +1,9 @@
 """From tasks and their sources to settled tasks and their examples."""
 
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
 from datasets import Dataset
 
 from ..modeling.cells import label_key
@@ -13,16 +11,27 @@ from ..modeling.errors import UsageError, listing
 from ..modeling.kind import MAX_LABELS
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
-from .cache import cached_table, fingerprint
 from .columns import ColumnChooser, Columns, label_columns, require_named_columns
 from .examples import Examples, SentenceExamples, SpanExamples
-from .holdout import hold_out, text_hashes
 from .labels import read_label_cells
-from .names import matching_columns, require_column
+from .names import matching_columns
 from .rows import Rows, load_rows, load_splits
-from .settle import settle_labels
+from .settle import refuse_scores_outside_range, settle_labels
 from .source import SPLITS, Data, Source
+from .splitting import SplitRules, split_file
 from .tally import Tally
+
+
+@dataclass
+class Origin:
+    """Where a split's examples come from."""
+
+    rows: Rows
+    used: np.ndarray
+    is_held_out: bool = False
+
+    def line(self, example: int) -> str:
+        return f"{self.rows.tally.unit} {self.rows.line(self.used[example])}" if example < len(self.used) else ""
 
 
 @dataclass
@@ -33,6 +42,10 @@ class TaskData:
     splits: dict[str, Dataset]
     counts: dict[str, dict[str, int]]
     notes: list[str] = field(default_factory=list)
+    # By split: the file, and which of its rows each example is.
+    origins: dict[str, Origin] = field(default_factory=dict)
+    # Where the training rows also give the scores: each one's fold, or -1.
+    folds: np.ndarray | None = None
 
 
 @dataclass
@@ -42,18 +55,22 @@ class _Plan:
     examples: dict[str, Examples]
     notes: list[str]
     held_out: np.ndarray | None = None
+    folds: np.ndarray | None = None
 
 
-def prepare_tasks(pairs: list[tuple[Task, Source]], seed: int) -> list[TaskData]:
-    """Reads each task's data, works out what the task leaves open, and holds out validation rows where it has none."""
+def prepare_tasks(pairs: list[tuple[Task, Source]], seed: int | SplitRules) -> list[TaskData]:
+    """Reads each task's data, works out what the task leaves open, and splits it where it has no validation rows."""
+    rules = seed if isinstance(seed, SplitRules) else SplitRules(seed)
     plans = [_plan(task, source) for task, source in pairs]
     by_file: dict[str, list[_Plan]] = {}
     for plan in plans:
-        if "train" in plan.examples and "validation" not in plan.examples and plan.source.validation_fraction:
+        if "train" in plan.examples and "validation" not in plan.examples and plan.source.validation_fraction != 0:
             by_file.setdefault(plan.examples["train"].rows.fingerprint, []).append(plan)
+    training = [plan.examples["train"] for plan in plans if "train" in plan.examples]
+    run_rows = sum({examples.rows.fingerprint: int(examples.labelled.sum()) for examples in training}.values())
     for sharing in by_file.values():
-        _hold_out_together(sharing, seed)
-    return [_cut(plan, seed) for plan in plans]
+        _split_together(sharing, rules, run_rows)
+    return [_cut(plan, rules.seed) for plan in plans]
 
 
 def read_examples(
@@ -68,7 +85,8 @@ def read_examples(
     labels = chooser.labels(task, texts, strict=False)
     columns = Columns(texts, labels, chooser.id(task, texts + labels, strict=False))
     examples = _examples(task, rows, columns, source)
-    return examples.cut(np.ones(len(rows), dtype=bool), "test", 0, deepcopy(rows.tally))
+    cut = examples.cut(np.ones(len(rows), dtype=bool), "test", 0, deepcopy(rows.tally))
+    return cut.examples, cut.counts
 
 
 def _examples(task: Task, rows: Rows, columns: Columns, source: Source) -> Examples:
@@ -131,6 +149,8 @@ def _settle_sentences(
     # With the labels seen so far, another split does not take one of them, such as -1, for a gap.
     known = replace(task, labels=task.labels or main.names or [label_key(cell) for cell in main.cells[:MAX_LABELS]])
     cells = {first: main} | {split: read_label_cells(splits[split], columns[split].labels, known) for split in others}
+    if first == "train":
+        refuse_scores_outside_range(task, main)
     task = settle_labels(task, main, cells.get("validation"))
     return task, {split: SentenceExamples(task, found, columns[split], source) for split, found in cells.items()}
 
@@ -155,42 +175,17 @@ def _choices(given: Task, task: Task) -> list[str]:
     return [f"worked out from the data: {'; '.join(chosen)}"] if chosen else []
 
 
-def _hold_out_together(plans: list[_Plan], seed: int) -> None:
-    """One split for all tasks that train on a file, or one task would train on another's validation texts."""
-    plans = sorted(plans, key=lambda plan: plan.task.name)
-    rows, source = plans[0].examples["train"].rows, plans[0].source
-    if len({plan.source.validation_fraction for plan in plans}) > 1:
-        names = listing(plan.task.name for plan in plans)
-        raise UsageError(f"The tasks {names} share {rows.place}, and so its split. Give them one validation_fraction.")
-    together = sorted({tuple(names) for plan in plans for names in _kept_together(plan)})
-    strata = [plan.examples["train"].strata() for plan in plans]
-
-    def choose() -> Iterator[pa.Table]:
-        keys = [text_hashes(batch for _, batch in rows.batches(list(names))) for names in together]
-        blanks = [text_hashes([pa.table([[""]] * len(set(names)), names=list(set(names)))]) for names in together]
-        # Rows with a blank group have nothing in common.
-        keys = [np.where(key == blank, np.arange(len(rows)), key) for key, blank in zip(keys, blanks, strict=True)]
-        yield pa.table({"held": hold_out(keys, strata, source.validation_fraction, seed)})
-
-    key = fingerprint("split", rows.fingerprint, together, source.validation_fraction, seed, *strata)
-    held = cached_table(source, key, choose)["held"].to_numpy()
-    kept = " or ".join(" and ".join(map(repr, names)) for names in together)
+def _split_together(plans: list[_Plan], rules: SplitRules, run_rows: int) -> None:
+    split = split_file({plan.task.name: plan.examples["train"] for plan in plans}, rules, run_rows)
     for plan in plans:
-        if (held & plan.examples["train"].labelled).any():
-            plan.held_out = held
-            plan.notes.append(
-                f"held out {held.sum():,} of the {len(rows):,} rows of {rows.name} for validation, "
-                f"with rows of equal {kept} on one side"
-            )
+        examples = plan.examples["train"]
+        if split.held_out is None or (split.held_out & examples.labelled).any():
+            plan.held_out, plan.folds = split.held_out, split.folds
+            plan.notes.append(split.note)
         else:
-            plan.notes.append(f"{rows.name} has too few different rows to hold any out; set validation_file for scores")
-
-
-def _kept_together(plan: _Plan) -> list[list[str]]:
-    examples, group = plan.examples["train"], plan.source.group_column
-    if group is None:
-        return examples.kept_together()
-    return [[require_column(group, examples.rows.table.column_names, examples.rows.place, "group_column")]]
+            plan.notes.append(
+                f"{examples.rows.name} has too few different rows to hold any out; set validation_file for scores"
+            )
 
 
 def _cut(plan: _Plan, seed: int) -> TaskData:
@@ -205,13 +200,18 @@ def _cut(plan: _Plan, seed: int) -> TaskData:
     data = TaskData(plan.task, {}, {}, plan.notes)
     for split in (split for split in SPLITS if split in parts):
         examples, chosen, tally = parts[split]
-        data.splits[split], data.counts[split] = examples.cut(chosen, split, seed, tally)
+        data.splits[split], data.counts[split], used = examples.cut(chosen, split, seed, tally)
+        data.origins[split] = Origin(examples.rows, used, is_held_out=chosen is plan.held_out)
         data.notes += [f"{split} ({examples.rows.name}): {note}" for note in tally.notes()]
         if not len(data.splits[split]):
             raise UsageError(
                 f"No row of {examples.rows.place} is left for the {split} split: {'; '.join(tally.notes())}. "
                 "Check text_columns and label_column."
             )
+    if plan.folds is not None:
+        folds = plan.folds[data.origins["train"].used]
+        # Each fold must leave rows to train on.
+        data.folds = folds if folds.max() >= 0 and np.ptp(folds) else None
     if plan.held_out is not None:
         data.counts["train"]["held_out"] = int(plan.held_out.sum())
     return data

@@ -88,6 +88,7 @@ def data_report(
         entry["notes"] = list(data.notes)
         entry["warnings"] = [
             *_label_warnings(task, entry),
+            *_range_warnings(task, entry),
             *_length_warnings(entry),
             *_check_duplicates(task.name, entry, texts),
             *_check_overlap(task.name, entry, texts),
@@ -134,6 +135,16 @@ def _label_warnings(task: Task, entry: Entry) -> Iterator[str]:
         yield f"No validation question is {absent['validation'][0]}, so no threshold for abstaining can be tuned."
 
 
+def _range_warnings(task: Task, entry: Entry) -> Iterator[str]:
+    scores, (low, high) = entry.get("train", {}).get("scores"), task.ends
+    for score in (scores["min"], scores["max"]) if scores and task.bounded else ():
+        if not low <= score <= high:
+            yield (
+                f"The training score {score:.10g} is far from all others, so predictions keep to {low:g} to {high:g}. "
+                "Correct the row, or set range."
+            )
+
+
 def _length_warnings(entry: Entry) -> Iterator[str]:
     train = entry.get("train", {})
     # A long context is read in several windows, and nothing of it is lost.
@@ -164,7 +175,7 @@ def _check_overlap(name: str, entry: Entry, texts: dict[str, dict[str, _Texts]])
         for other, marks in found.items():
             yield (
                 f"{marks.sum():,} of {len(marks):,} validation rows overlap the training texts of {other!r}, "
-                f"{own.example(marks)}, which flatters the score. Remove them from one side."
+                f"{own.example(marks)}. Remove them from one side."
             )
 
 

@@ -41,6 +41,20 @@ def settle_labels(task: Task, main: LabelCells, validation: LabelCells | None) -
     return kind_of(replace(unweighted, class_weight=task.class_weight)).settle(counts, {})
 
 
+def refuse_scores_outside_range(task: Task, training: LabelCells) -> None:
+    """A range that was set is a check on the training rows. Other rows are scored, whatever their score."""
+    if task.range is None or task.bounded is False or task.kind not in (None, "regression"):
+        return
+    low, high = task.range
+    for code, score in enumerate(training.targets(replace(task, kind="regression"))):
+        if not low <= score <= high:
+            raise UsageError(
+                f"{training.rows.place_of(int(np.argmax(training.codes == code)))}: The score "
+                f"{spelling(training.cells[code])} is outside the range [{low:g}, {high:g}]. "
+                "Correct the row, or widen range."
+            )
+
+
 def _refuse_ids(main: LabelCells, counts: dict[Cell, int]) -> None:
     rows = sum(counts.values())
     if main.columns and len(counts) > 0.9 * rows and (rows >= 20 or is_id_name(main.columns[0])):

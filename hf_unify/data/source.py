@@ -38,7 +38,7 @@ class Source:
     pair_two_texts: bool = False
 
     group_column: str | None = None
-    validation_fraction: float = 0.1
+    validation_fraction: float | None = None
     make_unanswerable: float = 0.0
 
     max_train_samples: int | None = None
@@ -61,7 +61,7 @@ class Source:
             raise UsageError(f"delimiter must be one character, such as ',', or 'tab', but is {self.delimiter!r}.")
         if self.quoting is not None:
             require_choice("quoting", self.quoting, ("csv", "none"))
-        if not 0 <= self.validation_fraction < 1:
+        if not 0 <= (self.validation_fraction or 0) < 1:
             raise UsageError(f"validation_fraction must be 0 or more and below 1, but is {self.validation_fraction}.")
         if not 0 <= self.make_unanswerable <= 1:
             raise UsageError(f"make_unanswerable is a share, from 0 to 1, but is {self.make_unanswerable}.")

@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoModelFor
 
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
+from ..modeling.bert_layers import Layer, layers_of
 from ..modeling.errors import UsageError, listing
 from ..modeling.kinds import kind_of
 from ..modeling.qa_head_model import QUESTION_HEAD
@@ -20,6 +21,8 @@ from .export_stock_head import Affine, label_fields, stock_layers
 _PROBE = ("Where does the ferry stop?", "The ferry stops at Skagen twice, and it was very good.")
 # The largest gap allowed on the probe: in a probability, a span logit, or a score as a share of its range.
 _TOLERANCE = 1e-3
+# In an averaging layer, the mean outweighs the token's own feature by the square of this.
+_AVERAGING_GAIN = 2.0**9
 
 
 def _with_our_encoder(auto_class: Any, model: UnifyModel, fields: dict[str, Any]) -> PreTrainedModel:
@@ -53,6 +56,21 @@ def _largest_feature(encoder: PreTrainedModel) -> float:
     return max(float((norm.weight.abs() * len(norm.weight) ** 0.5 + norm.bias.abs()).max()) for norm in norms)
 
 
+@torch.no_grad()
+def _make_averaging(before: Layer, layer: Layer) -> None:
+    """Stock heads read [CLS]. After `layer`, whose attention is even, [CLS] holds the normalised mean of all tokens."""
+    for weight in before.down_norm.parameters():
+        weight /= _AVERAGING_GAIN
+    for weight in (
+        weight for module in (*layer.projections, layer.merge_norm, layer.down_norm) for weight in module.parameters()
+    ):
+        weight.zero_()
+    for linear in (layer.value, layer.merge):
+        linear.weight.fill_diagonal_(_AVERAGING_GAIN)
+    for norm in (layer.merge_norm, layer.down_norm):
+        norm.weight.fill_(1.0)
+
+
 def _sentence_model(model: UnifyModel, task: Task) -> PreTrainedModel:
     config, head = model.encoder.config, model.head_of(task)
     if QUESTION_HEAD in model.heads:
@@ -67,10 +85,16 @@ def _sentence_model(model: UnifyModel, task: Task) -> PreTrainedModel:
         fields[layout.activation] = activation
     if layout.norm:
         fields |= {"classifier_bias": True, "classifier_pooling": "mean" if head.reads == "summary" else "cls"}
-    largest = 0.0 if layout.norm else _largest_feature(model.encoder)
+    averages = head.pooling == "mean" and not head.mean_pooled
+    if averages and not layers_of(model.encoder):
+        raise UsageError(f"it reads the mean of the tokens, which {config.model_type} cannot. Train with pooling: cls")
+    fields |= {"num_hidden_layers": config.num_hidden_layers + 1} if averages else {}
+    largest = 0.0 if layout.norm else config.hidden_size**0.5 if averages else _largest_feature(model.encoder)
     dense, output = stock_layers(head, task, activation, layout.norm is not None, largest)
 
     stock = _with_our_encoder(AutoModelForSequenceClassification, model, fields)
+    if averages:
+        _make_averaging(*layers_of(stock.base_model)[-2:])
     _fill(stock.get_submodule(layout.dense), dense)
     _fill(stock.get_submodule(layout.output), output)
     if layout.norm:
@@ -85,7 +109,9 @@ def _gap(model: UnifyModel, task: Task, stock: PreTrainedModel, tokenizer: Any) 
     """How far the stock model's answer to the probe is from ours."""
     is_span = kind_of(task).reads_spans
     text, *pair = _PROBE if is_span or len(task.text_columns or []) == 2 else _PROBE[1:]
-    inputs = tokenizer(text, *pair, truncation=True, return_tensors="pt")
+    inputs = tokenizer(
+        text if is_span else model.config.text_prefix + text, *pair, truncation=True, return_tensors="pt"
+    )
     theirs = stock(**inputs)
     if is_span:
         ours = UnifyModel.forward(model, **inputs, task=task.name).logits
@@ -126,4 +152,6 @@ def export(model: UnifyModel, folder: Path, task_name: str | None = None) -> str
         ) from error
     stock.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    return f"a {type(stock).__name__}, within {gap:.1g} of the model on a probe text.{_left_behind(task)}"
+    prefix = model.config.text_prefix if not kind_of(task).reads_spans else ""
+    notes = _left_behind(task) + (f" Put {prefix!r} before each text." if prefix else "")
+    return f"a {type(stock).__name__}, within {gap:.1g} of the model on a probe text.{notes}"

@@ -1,5 +1,6 @@
 """Answers from a trained model, for texts in Python and for files."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -25,6 +26,8 @@ from .exported_folder import export_config, load_export
 
 if TYPE_CHECKING:
     from ..data.source import Data, Source
+
+logger = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -130,6 +133,7 @@ class Predictor:
         from ..data.prepare import read_examples
         from ..data.source import Source
         from ..metrics.outcomes import outcome_of
+        from ..training.training_rows import TrainingRows
 
         chosen = self.task_with(task, **overrides)
         self.answerer.require_trained(chosen)
@@ -140,5 +144,11 @@ class Predictor:
             )
         features = tokenize(examples, chosen, self.model.featurizer, source or Source())
         outcome = outcome_of(self.model, chosen, examples, features, model_outputs(self.answerer, chosen, features))
+        known = TrainingRows.of_checkpoint(self.model.name_or_path, self.model.config.to_dict())
         counted = {} if kind_of(chosen).reads_spans else {"total": counts["labelled"]}
-        return outcome.metrics() | counted | {"unlabelled": len(examples) - len(outcome.labelled)}
+        if trained_on := int(known.judged(outcome, leaves_out=False).seen_labelled.sum()):
+            logger.warning(
+                "The model was trained on %s of these rows, so new rows will score lower.", f"{trained_on:,}"
+            )
+            counted["trained_on"] = trained_on
+        return outcome.all_metrics() | counted | {"unlabelled": len(examples) - len(outcome.labelled)}

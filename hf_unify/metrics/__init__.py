@@ -15,12 +15,16 @@ if TYPE_CHECKING:
 _METRICS = {
     "accuracy": ("classification", "Accuracy"),
     "f1": ("classification", "F1"),
+    "precision": ("classification", "Precision"),
+    "recall": ("classification", "Recall"),
+    "roc_auc": ("classification", "RocAuc"),
     "macro_f1": ("classification", "MacroF1"),
     "micro_f1": ("classification", "MicroF1"),
     "matthews_correlation": ("classification", "MatthewsCorrelation"),
     "off_by_one": ("classification", "OffByOne"),
-    "pearson": ("correlation", "Pearson"),
-    "spearmanr": ("correlation", "Spearmanr"),
+    "pearson": ("regression", "Pearson"),
+    "spearmanr": ("regression", "Spearmanr"),
+    "mae": ("regression", "Mae"),
     "squad_v2": ("squad_v2", "SquadV2"),
 }
 _MODULE_BY_CLASS = {class_name: module for module, class_name in _METRICS.values()}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
+from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef, precision_score, roc_auc_score
 
 from ..modeling.errors import UsageError
 from .base import ArrayMetric
@@ -48,6 +48,32 @@ class F1(LabelMetric):
 
     def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
         return _quietly(f1_score, predictions, references, average=self.average, zero_division=0.0)
+
+
+class Precision(LabelMetric):
+    description = "The share of the predicted 1s that are right. A matrix's decisions are pooled."
+    binary = takes_matrices = True
+
+    def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
+        return _quietly(precision_score, predictions.ravel(), references.ravel(), zero_division=0.0)
+
+
+class Recall(Precision):
+    description = "The share of the true 1s that are found. A matrix's decisions are pooled."
+
+    def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
+        return super().score(references, predictions)
+
+
+class RocAuc(LabelMetric):
+    description = "The chance that a row of class 1 has a higher predicted score than a row of class 0."
+    binary = True
+
+    def read(self, role: str, values: Any) -> np.ndarray:
+        return ArrayMetric.read(self, role, values) if role == "predictions" else super().read(role, values)
+
+    def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
+        return roc_auc_score(references, predictions) if np.ptp(references) else 0.0
 
 
 class MacroF1(F1):

@@ -1,7 +1,9 @@
 """A model's outputs for one split, as answers, scores and calibration."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -16,17 +18,40 @@ from ..modeling.kinds import kind_of, sentence_kind_of
 from ..modeling.span_decoding import SpanAnswer, span_answers
 from ..modeling.task import Task
 from .answer_text import has_cjk
-from .sentence import compute_metrics
+from .intervals import Interval, jackknife_variance, metric_interval, share_interval
+from .sentence import ERRORS, compute_metrics
 from .squad import ScoredAnswers, score_answers, span_results
+
+_SHUFFLES = 5
+
+
+def _metric(name: str, predictions: np.ndarray, references: np.ndarray) -> float:
+    return compute_metrics([name], predictions, references)[name]
 
 
 def _values(dataset: Dataset, name: str) -> list[Any]:
     return list(column(dataset, name).to_pylist())
 
 
+@dataclass(frozen=True)
+class ScoredRows:
+    """Which rows a score comes from, in words that quote nothing of the user's."""
+
+    what: str = "rows"
+    # An example's place in its file.
+    line: Callable[[int], str] = lambda example: f"row {example + 1}"
+    # Marks the examples that the model was trained on, and says whether those are kept out of the score.
+    trained_on: np.ndarray | None = None
+    leaves_those_out: bool = False
+    # False where the model has been through some training whose rows are not known.
+    is_known: bool = True
+    # True where the outputs are not those of a fine-tuned model, so that nothing may be fitted to them.
+    is_probe: bool = False
+
+
 @dataclass
 class Outcome:
-    """`outputs` has a row for each row of `features`. Only labelled examples are scored."""
+    """`outputs` has a row for each row of `features`. Only the labelled examples are scored."""
 
     model: UnifyModel
     task: Task
@@ -34,9 +59,7 @@ class Outcome:
     features: Dataset
     outputs: np.ndarray
     top_k: int = 1
-
-    # What the main metric is divided by, to lie between 0 and 1.
-    full_marks = 1.0
+    rows: ScoredRows = field(default_factory=ScoredRows)
 
     @cached_property
     def targets(self) -> list[Any]:
@@ -44,7 +67,36 @@ class Outcome:
 
     @cached_property
     def labelled(self) -> list[int]:
-        return [row for row, target in enumerate(self.targets) if target is not None]
+        has_label = np.array([target is not None for target in self.targets])
+        leaves_out = self.rows.leaves_those_out and self.rows.trained_on is not None
+        return list(np.flatnonzero(has_label & ~self.seen_labelled if leaves_out else has_label).tolist())
+
+    @cached_property
+    def seen_labelled(self) -> np.ndarray:
+        """Marks the labelled examples that the model was trained on."""
+        has_label = np.array([target is not None for target in self.targets])
+        return has_label & (False if self.rows.trained_on is None else self.rows.trained_on)
+
+    def row_counts(self) -> dict[str, float]:
+        """`trained_on` and `maybe_trained_on` stand only where they put the score in doubt."""
+        seen, scored = int(self.seen_labelled.sum()), len(self.labelled)
+        counts = {"left_out" if self.rows.leaves_those_out else "trained_on": seen}
+        counts["maybe_trained_on"] = 0 if self.rows.is_known else scored
+        return {"rows": scored} | {key: count for key, count in counts.items() if count}
+
+    def describe_rows(self) -> str:
+        counts = self.row_counts()
+        remarks = {
+            "left_out": "{:,} more were trained on, and are left out",
+            "trained_on": "{:,} of them were trained on, so new rows will score lower",
+            "maybe_trained_on": "they may have been trained on, as the starting checkpoint has no list of its rows",
+        }
+        return "; ".join(
+            [
+                f"{counts['rows']:,} {self.rows.what}",
+                *(text.format(counts[key]) for key, text in remarks.items() if key in counts),
+            ]
+        )
 
     @cached_property
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
@@ -59,16 +111,36 @@ class Outcome:
         raise NotImplementedError
 
     def metrics(self) -> dict[str, float]:
-        """With `loss`, and `baseline`: the main metric of always giving the commonest answer."""
+        """With the main metric's interval, `loss`, and `baseline`: the main metric of the commonest answer."""
+        raise NotImplementedError
+
+    def interval(self, metric: str, value: float) -> Interval:
+        raise NotImplementedError
+
+    def intervals(self, metrics: dict[str, float], names: Iterable[str] | None = None) -> dict[str, float]:
+        """`<metric>_low` and `<metric>_high`, by default for each of the kind's metrics."""
+        return {
+            f"{name}_{side}": end
+            for name in names or kind_of(self.task).metric_names
+            for side, end in zip(("low", "high"), self.interval(name, metrics[name]), strict=True)
+        }
+
+    def mark(self, value: float) -> float:
+        """A value of the main metric, on a scale where 1 is perfect."""
         raise NotImplementedError
 
     def with_task(self, task: Task) -> "Outcome":
         """The same outputs under other thresholds."""
         return replace(self, task=task)
 
+    def all_metrics(self) -> dict[str, float]:
+        """With an interval for each."""
+        metrics = self.metrics()
+        return metrics | self.intervals(metrics)
+
     def test_metrics(self) -> dict[str, float]:
         """The metrics with nothing in them that is tuned on these rows."""
-        return self.metrics()
+        return self.all_metrics()
 
     def fit(self) -> dict[str, float]:
         """The task's threshold, temperature and shift, fitted to these rows, where it has not set them."""
@@ -76,7 +148,7 @@ class Outcome:
 
     def after_fitting(self, fitted: Task) -> dict[str, float]:
         """What a run reports once the task holds what `fit` gave."""
-        return self.metrics()
+        return self.all_metrics()
 
 
 class SentenceOutcome(Outcome):
@@ -85,19 +157,34 @@ class SentenceOutcome(Outcome):
 
     def metrics(self) -> dict[str, float]:
         kind, (logits, references) = sentence_kind_of(self.task), self.scored
-        metrics = compute_metrics(kind.metric_names, kind.predictions(logits), references)
-        constant = np.broadcast_to(kind.majority(references), references.shape)
-        [metrics["baseline"]] = compute_metrics([kind.main_metric], constant, references).values()
+        main = kind.main_metric
+        metrics = {name: _metric(name, *kind.metric_inputs(name, logits, references)) for name in kind.metric_names}
+        metrics |= self.intervals(metrics, [main]) | self._baselines(*kind.metric_inputs(main, logits, references))
         targets = torch.tensor(references, dtype=kind.target_dtype)
-        metrics["loss"] = self.model.loss(self.task, torch.tensor(logits), targets).item()
+        # Without the weights of one run's classes, so that any run's loss on these rows can be compared with it.
+        metrics["loss"] = self.model.loss(replace(self.task, class_weight=None), torch.tensor(logits), targets).item()
         error = kind.calibration_error(logits, references)
         return metrics if error is None else metrics | {"calibration_error": error}
 
+    def _baselines(self, said: np.ndarray, truths: np.ndarray) -> dict[str, float]:
+        """`chance` is the score of the same answers on the wrong rows. On F1, even that beats the majority."""
+        kind, random = sentence_kind_of(self.task), np.random.default_rng(0)
+        constant = np.broadcast_to(kind.majority(truths), truths.shape)
+        shuffled = [_metric(kind.main_metric, random.permutation(said), truths) for _ in range(_SHUFFLES)]
+        return {"baseline": _metric(kind.main_metric, constant, truths), "chance": fmean(shuffled)}
+
+    def interval(self, metric: str, value: float) -> Interval:
+        return metric_interval(metric, value, *sentence_kind_of(self.task).metric_inputs(metric, *self.scored))
+
+    def mark(self, value: float) -> float:
+        low, high = self.task.ends
+        return 1 - value / (high - low) if kind_of(self.task).main_metric in ERRORS else value
+
     def fit(self) -> dict[str, float]:
-        return sentence_kind_of(self.task).calibrate(*self.scored)
+        return {} if self.rows.is_probe else sentence_kind_of(self.task).calibrate(*self.scored)
 
     def after_fitting(self, fitted: Task) -> dict[str, float]:
-        before, after = self.metrics(), self.with_task(fitted).metrics()
+        before, after = self.metrics(), self.with_task(fitted).test_metrics()
         if fitted.fitted:
             after["calibration_error_before"] = before["calibration_error"]
         if "threshold" in fitted.fitted:
@@ -108,8 +195,6 @@ class SentenceOutcome(Outcome):
 
 
 class SpanOutcome(Outcome):
-    full_marks = 100.0
-
     @cached_property
     def _contexts(self) -> list[str]:
         return _values(self.examples, "text_pair")
@@ -144,7 +229,19 @@ class SpanOutcome(Outcome):
         return [answer.record(null_threshold(self.task), self.top_k) for answer in self.answers]
 
     def metrics(self) -> dict[str, float]:
-        return self._results[0]
+        return self._results[0] | self.intervals(self._results[0])
+
+    def interval(self, metric: str, value: float) -> Interval:
+        scores = self.best_spans.scores(metric, null_threshold(self.task))
+        # The questions on one context tend to be right or wrong together.
+        numbers: dict[str, int] = {}
+        groups = np.array([numbers.setdefault(self._contexts[row], len(numbers)) for row in self.labelled])
+        variance = jackknife_variance(lambda kept: scores[kept].mean(), groups)
+        low, high = share_interval(self.mark(value), variance, len(scores))
+        return 100 * low, 100 * high
+
+    def mark(self, value: float) -> float:
+        return value / 100
 
     def test_metrics(self) -> dict[str, float]:
         kept = {

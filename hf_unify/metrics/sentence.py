@@ -6,6 +6,9 @@ import numpy as np
 
 from . import load_metric
 
+# The metrics that are better when lower.
+ERRORS = ("mae",)
+
 
 def compute_metrics(names: Iterable[str], predictions: np.ndarray, references: np.ndarray) -> dict[str, float]:
     """Each named metric of class ids (rows,), real numbers (rows,) or 0/1 matrices (rows, labels).

@@ -19,7 +19,7 @@ from .errors import UsageError, listing, require_choice
 from .featurizer import Featurizer, Joined, Rows
 from .heads import SentenceHead
 from .kinds import kind_of, sentence_kind_of
-from .loading import hub_options, load_encoder, load_tokenizer, public_name, read_config
+from .loading import hub_options, load_encoder, load_tokenizer, public_name, read_config, stated_reading
 from .portable_model import PortableModel
 from .span_heads import build_span_head
 from .stock import load_stock
@@ -92,6 +92,7 @@ class UnifyModel(PortableModel):
             name = os.fspath(encoder)
             options.setdefault("base_model", public_name(name))
             encoder, tokenizer = load_encoder(name, hub), tokenizer or load_tokenizer(name, hub)
+            options = stated_reading(name, hub) | options
         for module in encoder.modules():
             module._is_hf_initialized = True
         config = cls.config_class(
@@ -154,7 +155,7 @@ class UnifyModel(PortableModel):
     def featurizer(self) -> Featurizer:
         if self.tokenizer is None:
             raise UsageError("This model has no tokenizer. Save one beside it, or set model.tokenizer.")
-        return Featurizer(self.tokenizer)
+        return Featurizer(self.tokenizer, self.config.text_prefix)
 
     def set_task(self, task: Task) -> None:
         """Adds or replaces a task's description, in the config too. It builds no head."""
@@ -190,7 +191,8 @@ class UnifyModel(PortableModel):
         if kind_of(task).reads_spans:
             return build_span_head(task, hidden_size)
         options = {"layers": self.config.head_layers} | task.head_options
-        return SentenceHead(hidden_size, sentence_kind_of(task).width, self.config.head_dropout, **options)
+        width = sentence_kind_of(task).width
+        return SentenceHead(hidden_size, width, self.config.head_dropout, self.config.pooling, **options)
 
     def is_trained(self, task: Task) -> bool:
         return self.head_key(task) not in self.config.untrained_heads
@@ -262,8 +264,8 @@ class UnifyModel(PortableModel):
         loss = None if labels is None else self.loss(self.task_named(task), logits, labels)
         if loss is not None and self.training:
             self.mark_trained(self.task_named(task))
-            if self.config.scores:
+            if self.config.scores or self.config.training_rows_checksum:
                 # They belong to weights that are about to change.
-                self.config.scores = []
+                self.config.scores, self.config.training_rows_checksum = [], None
         output = TaskOutput(loss=loss, logits=logits)
         return output if return_dict else output.to_tuple()

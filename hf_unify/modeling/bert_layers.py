@@ -154,6 +154,12 @@ class FusedForward:
         return output if activation is None else activation(output)
 
 
+def layers_of(encoder: PreTrainedModel) -> list[Layer]:
+    """Empty for an encoder outside the BERT family."""
+    attribute, parts = _FAMILIES.get(encoder.config.model_type, ("", _BERT))
+    return [Layer(*parts(layer)) for layer in getattr(encoder, attribute).layer] if attribute else []
+
+
 def fuse_layers(encoder: PreTrainedModel) -> None:
     if encoder.config.model_type in _FAMILIES:
         attribute, parts = _FAMILIES[encoder.config.model_type]

@@ -8,10 +8,11 @@ from transformers.configuration_utils import SubConfigSpec
 
 from .errors import UsageError, require_choice
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # A type of its own keeps every other loader from taking an export for a checkpoint.
 EXPORT_TYPE = "hf_unify_export"
 QUESTION_LAYOUTS = ("shared", "separate")
+POOLINGS = ("cls", "mean")
 
 
 def require_known_format(version: int) -> None:
@@ -30,14 +31,19 @@ class UnifyConfig(PreTrainedConfig):
     tasks: list[dict[str, Any]] = field(default_factory=list)
     head_dropout: float = 0.1
     head_layers: int = 0
+    pooling: str = "cls"
+    # Goes before the first text of every sentence task.
+    text_prefix: str = ""
     # Heads that no training step has reached. They are never scored.
     untrained_heads: list[str] = field(default_factory=list)
     # The Hub id of the encoder that training started from; never a local path.
     base_model: str | None = None
     # What the model was evaluated in. Prediction keeps to fp32 if that was.
     precision: str | None = None
-    # For the model card: each scored `task`, its `head`, its `metrics` as pairs, and any Hub `dataset`.
+    # For the model card: each scored `task`, its `head`, `metrics`, `intervals` and `rows`, and any Hub `dataset`.
     scores: list[dict[str, Any]] = field(default_factory=list)
+    # The checksum of the file that lists the rows that these weights were trained on. That file is never pushed.
+    training_rows_checksum: str | None = None
     format_version: int = FORMAT_VERSION
 
     @classmethod
@@ -46,6 +52,7 @@ class UnifyConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         require_known_format(self.format_version)
+        require_choice("pooling", self.pooling, POOLINGS)
         super().__post_init__(**kwargs)
 
     def to_dict(self) -> dict[str, Any]:

@@ -26,9 +26,10 @@ _CHARACTERS_AT_ONCE = 1 << 20
 class Featurizer:
     """Tokenizes each text alone, and joins them with the special tokens and token types of the tokenizer's pairs."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, text_prefix: str = "") -> None:
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise UsageError(f"{type(tokenizer).__name__} is not a fast tokenizer. Choose an encoder that has one.")
+        self.text_prefix = text_prefix
         self.backend = copy.deepcopy(tokenizer.backend_tokenizer)
         self.backend.no_padding()
         self.backend.no_truncation()
@@ -49,7 +50,7 @@ class Featurizer:
     @cached_property
     def identity(self) -> str:
         """Differs between any two tokenizers that could give different ids."""
-        return sha256(f"{self.backend.to_str()}{sorted(self.special_ids)}".encode()).hexdigest()
+        return sha256(f"{self.backend.to_str()}{sorted(self.special_ids)}{self.text_prefix}".encode()).hexdigest()
 
     def encodings(self, texts: Sequence[str], offsets: bool = False) -> Iterator[Any]:
         # Text that spells a special token stays text. The setting does not survive a copy, so it is made here.
@@ -78,7 +79,8 @@ class Featurizer:
 
     def rows(self, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int) -> Rows:
         """Ids of each text, up to `max_length`; `length` counts the sequence's tokens before any were cut."""
-        columns = {"text_ids": texts} | ({} if pairs is None else {"pair_ids": pairs})
+        firsts = [self.text_prefix + text for text in texts]
+        columns: dict[str, Sequence[str]] = {"text_ids": firsts} | ({} if pairs is None else {"pair_ids": pairs})
         rows: Rows = {name: [] for name in columns} | {"length": [self.special_count(len(columns))] * len(texts)}
         for name, column in columns.items():
             for at, encoding in enumerate(self.encodings(column)):

@@ -11,8 +11,16 @@ from transformers.activations import get_activation
 from .encoding import Reads
 
 
+def pooled(features: torch.Tensor, pooling: str) -> torch.Tensor:
+    """The first tokens (rows, width), or summaries (rows, 2, width), to each row's one feature (rows, width)."""
+    if pooling == "cls":
+        return features if features.ndim == 2 else features[:, 0]
+    # An encoder that was trained on cosines keeps the meaning in the mean's direction, and not in its length.
+    return F.layer_norm(features[:, 1], features.shape[2:], eps=1e-12)
+
+
 class SentenceHead(nn.Module):
-    """Dropout, `layers` times Linear and an activation, and a linear output, on the [CLS] feature.
+    """Dropout, `layers` times Linear and an activation, and a linear output, on the pooled feature.
 
     The other options are for the heads of stock sequence-classification checkpoints.
     """
@@ -22,13 +30,15 @@ class SentenceHead(nn.Module):
         hidden_size: int,
         width: int,
         dropout: float,
+        pooling: str = "cls",
         layers: int = 0,
         activation: str = "relu",
         norm_eps: float | None = None,
         mean_pooled: bool = False,
     ) -> None:
         super().__init__()
-        self.reads: Reads = "summary" if mean_pooled else "first"
+        self.pooling, self.mean_pooled = pooling, mean_pooled
+        self.reads: Reads = "summary" if mean_pooled or pooling == "mean" else "first"
         self.dropout = nn.Dropout(dropout)
         self.layers = nn.ModuleList(nn.Linear(hidden_size, hidden_size) for _ in range(layers))
         self.activation = get_activation(activation)
@@ -37,9 +47,7 @@ class SentenceHead(nn.Module):
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         """What the head `reads`, or a summary, to (rows, width)."""
-        if features.ndim == 3:
-            features = features[:, int(self.reads == "summary")]
-        hidden = self.dropout(features)
+        hidden = self.dropout(features[:, 1] if self.mean_pooled else pooled(features, self.pooling))
         for layer in self.layers:
             hidden = self.activation(layer(hidden))
         return self.output(self.norm(hidden))
@@ -48,7 +56,7 @@ class SentenceHead(nn.Module):
 class QuestionScorer(nn.Module):
     """The one head of the shared layout. It scores any question against any text, each encoded on its own.
 
-    The cosine of their means carries what the encoder already knows to unseen questions. To that it adds the [CLS]
+    The cosine of their means carries what the encoder already knows to unseen questions. To that it adds the pooled
     feature weighed by the question, as a head of the task's own would weigh it.
     """
 
@@ -58,16 +66,22 @@ class QuestionScorer(nn.Module):
     # Unrelated texts have about this cosine, which should read as "cannot tell".
     COSINE_CENTRE = 0.15
 
-    def __init__(self, hidden_size: int, dropout: float, layers: int) -> None:
+    def __init__(self, hidden_size: int, dropout: float, pooling: str, layers: int) -> None:
         super().__init__()
-        self.text = SentenceHead(hidden_size, self.RANK, dropout, layers)
+        self.text = SentenceHead(hidden_size, self.RANK, dropout, pooling, layers)
         self.question = nn.Linear(hidden_size, self.RANK + 1)
+
+    def similarities(self, texts: torch.Tensor, questions: torch.Tensor) -> torch.Tensor:
+        """The part of the logits that needs no training."""
+        cosines = F.normalize(texts[:, 1], dim=1) @ meanings(questions).T
+        return self.COSINE_SCALE * (cosines - self.COSINE_CENTRE)
 
     def forward(self, texts: torch.Tensor, questions: torch.Tensor) -> torch.Tensor:
         """Summaries (texts, 2, width) and (questions, 2, width) to (texts, questions)."""
-        meanings = F.normalize(questions[:, 1], dim=1)
-        cosines = F.normalize(texts[:, 1], dim=1) @ meanings.T
-        weights = self.question(meanings)
-        return self.COSINE_SCALE * (cosines - self.COSINE_CENTRE) + F.linear(
-            self.text(texts), weights[:, 1:], weights[:, 0]
-        )
+        weights = self.question(meanings(questions))
+        return self.similarities(texts, questions) + F.linear(self.text(texts), weights[:, 1:], weights[:, 0])
+
+
+def meanings(questions: torch.Tensor) -> torch.Tensor:
+    """Summaries (questions, 2, width) to unit vectors (questions, width)."""
+    return F.normalize(questions[:, 1], dim=1)

@@ -45,6 +45,10 @@ class Kind(ABC):
         """The task, with its labels or range worked out from the data where the user gave none."""
         return self.task
 
+    def for_label_counts(self, counts: np.ndarray) -> Task:
+        """The task, with the main metric and the weights that suit these numbers of training rows by label."""
+        return self.task
+
     def references(self, targets: Sequence[Any]) -> np.ndarray:
         """Rows' targets, as the array that the loss and the metrics take."""
         return np.asarray(targets)
@@ -73,6 +77,14 @@ class SentenceKind(Kind):
     @abstractmethod
     def records(self, logits: np.ndarray) -> list[Record]:
         """Logits (rows, width) to the answers that users see."""
+
+    def metric_inputs(self, metric: str, logits: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The predictions and references that this metric compares."""
+        return self.predictions(logits), references
+
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """The rows' summed loss for a linear probe: smooth, and on the scale of a log likelihood."""
+        return self.loss(logits, targets, by_question=False) * len(logits)
 
     @abstractmethod
     def majority(self, references: np.ndarray) -> np.ndarray:
@@ -160,8 +172,11 @@ class LabelledKind(SentenceKind):
             known |= {str(index): index for index in range(len(self.labels))}
         return known
 
+    def find_label(self, cell: Cell) -> int | None:
+        return self._index_by_key.get(label_key(cell))
+
     def label_index(self, cell: Cell) -> int:
-        index = self._index_by_key.get(label_key(cell))
+        index = self.find_label(cell)
         if index is None:
             raise UsageError(
                 f"The label {spelling(cell)[:80]!r} is not one of {listing(self.task.label_values or self.labels)}. "
@@ -172,6 +187,15 @@ class LabelledKind(SentenceKind):
     def class_weight_tensor(self, like: torch.Tensor) -> torch.Tensor | None:
         return None if self.task.class_weight is None else to_device(self.task.class_weight, like.device).to(like.dtype)
 
+    @property
+    def label_texts(self) -> list[str]:
+        """Each label in words, with its description."""
+        descriptions = {str(label): text for label, text in (self.task.label_descriptions or {}).items()}
+        return [
+            label.replace("_", " ") + (f" ({descriptions[label]})" if label in descriptions else "")
+            for label in self.labels
+        ]
+
     def default_question(self) -> str:
         return f"Is the {self.task.name.replace('_', ' ')} {{label}}?"
 
@@ -180,10 +204,8 @@ class LabelledKind(SentenceKind):
             phrasing += " {label}"
         start = min(at for at in (phrasing.find("{label}"), phrasing.find("{index}")) if at >= 0)
         tail = len(phrasing) - max(phrasing.rfind("{label}"), phrasing.rfind("{index}")) - len("{label}")
-        descriptions = {str(label): text for label, text in (self.task.label_descriptions or {}).items()}
         questions = []
-        for index, label in enumerate(self.labels):
-            name = label.replace("_", " ") + (f" ({descriptions[label]})" if label in descriptions else "")
+        for index, name in enumerate(self.label_texts):
             # Not str.format: other braces in a question or a label stay text.
             text = phrasing.replace("{index}", str(index)).replace("{label}", name)
             questions.append((text, (start, len(text) - tail)))

@@ -1,6 +1,6 @@
 """Yes or no, from one logit. `labels` is [no, yes]."""
 
-import re
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,36 +9,44 @@ from .cells import Cell, are_yes_and_no, commonest_spellings, label_key, parse_t
 from .errors import UsageError, listing
 from .kind import CellCounts, Record, SentenceKind
 from .kind_multi_label import ThresholdedKind
+from .single_label import OF_ONE_CLASS, SingleLabelKind
 from .task import Task
 
-_NEGATION = re.compile(r"(not?|non|un)[\W_]*")
 
-
-class Binary(ThresholdedKind):
-    metric_names = ("accuracy", "f1", "macro_f1", "matthews_correlation")
+class Binary(ThresholdedKind, SingleLabelKind):
+    metric_names = ("accuracy", *OF_ONE_CLASS, "macro_f1", "matthews_correlation")
     target_dtype = torch.long
     width = 1
     asks_each_label = False
 
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
         task = super().settle(training, validation)
-        if len(task.labels or []) != 2:
+        labels = task.labels or []
+        if len(labels) != 2:
             raise UsageError(
-                f"A binary task has two labels, but this one has {listing(task.labels or [])}. "
+                f"A binary task has two labels, but this one has {listing(labels)}. "
                 "Correct the rows, or set kind: classification."
+            )
+        if not self.task.labels:
+            ordered = labels if task.positive_label == labels[1] else labels[::-1]
+            return Binary(replace(self.task, labels=ordered)).settle(training, validation)
+        if self.task.positive_label is not None and task.positive_label != labels[1]:
+            raise UsageError(
+                f"A binary task's labels are [no, yes], so its positive label is {labels[1]!r}. "
+                "Remove positive_label, or set kind: classification."
             )
         if Binary(task)._named_yes is None and any("{label}" in phrasing for phrasing in task.phrasings):
             raise UsageError("A yes-or-no question has no label to fill in. Word it without {label}, or give labels.")
-        return task
+        return replace(task, positive_label=labels[1])
 
     def labels_in(self, cells: CellCounts) -> list[str]:
         if are_yes_and_no(cells):
             by_truth = commonest_spellings(cells, parse_truth)
             return [by_truth[False], by_truth[True]]
-        labels = super().labels_in(cells)
-        keys = [label_key(label) for label in labels]
-        negated = len(keys) == 2 and _NEGATION.fullmatch(keys[1].removesuffix(keys[0]))
-        return labels[::-1] if negated else labels
+        return super().labels_in(cells)
+
+    def metric_inputs(self, metric: str, logits: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return logits[:, 0] if metric == "roc_auc" else self.predictions(logits), references
 
     def read_label(self, cell: Cell) -> int:
         truths = [parse_truth(value) for value in self.task.label_values or self.labels]
@@ -74,6 +82,3 @@ class Binary(ThresholdedKind):
                 self.predictions(logits).tolist(), self.probabilities(logits)[:, 0].tolist(), strict=True
             )
         ]
-
-    def majority(self, references: np.ndarray) -> np.ndarray:
-        return np.asarray(int(references.mean() > 0.5))

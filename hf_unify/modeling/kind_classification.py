@@ -7,22 +7,23 @@ import torch
 from torch.nn import functional as F
 
 from .calibration import MIN_ROWS, expected_calibration_error, fit_softmax, scaled
-from .cells import Cell, parse_number
-from .kind import CellCounts, LabelledKind, Record
+from .cells import parse_number
+from .kind import CellCounts, Record
+from .single_label import OF_ONE_CLASS, SingleLabelKind
 from .task import Task
 
 # More numbered labels than this are ids, not the steps of a scale.
 _MAX_SCALE_STEPS = 11
 
 
-class Classification(LabelledKind):
+class Classification(SingleLabelKind):
     target_dtype = torch.long
 
     @property
     def metric_names(self) -> tuple[str, ...]:  # type: ignore[override]
-        of_two = ("f1",) if self.width == 2 else ()
+        of_one_class = OF_ONE_CLASS if self.width == 2 or self.task.positive_label is not None else ()
         of_scale = ("off_by_one",) if self.task.ordered else ()
-        return ("accuracy", *of_two, "macro_f1", "micro_f1", "matthews_correlation", *of_scale)
+        return ("accuracy", *of_one_class, "macro_f1", "micro_f1", "matthews_correlation", *of_scale)
 
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
         task = super().settle(training, validation)
@@ -31,9 +32,6 @@ class Classification(LabelledKind):
         steps = [parse_number(value) for value in task.label_values or task.labels or []]
         is_scale = 2 < len(steps) <= _MAX_SCALE_STEPS and None not in steps and (np.diff(np.array(steps)) > 0).all()
         return replace(task, ordered=bool(is_scale))
-
-    def read_label(self, cell: Cell) -> int:
-        return self.label_index(cell)
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         if by_question:
@@ -59,8 +57,14 @@ class Classification(LabelledKind):
             for best, row in zip(self.predictions(logits).tolist(), self.probabilities(logits).tolist(), strict=True)
         ]
 
-    def majority(self, references: np.ndarray) -> np.ndarray:
-        return np.asarray(np.bincount(references).argmax())
+    def metric_inputs(self, metric: str, logits: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if metric not in OF_ONE_CLASS:
+            return self.predictions(logits), references
+        if metric != "roc_auc":
+            return self.predictions(logits) == self.positive, references == self.positive
+        # Log odds, as a sure model's probabilities round to 1 and tie.
+        others = np.logaddexp.reduce(logits[:, np.arange(self.width) != self.positive], axis=1)
+        return logits[:, self.positive] - others, references == self.positive
 
     def calibrate(self, logits: np.ndarray, references: np.ndarray) -> dict[str, float]:
         return fit_softmax(logits, references) if self.task.temperature is None and len(logits) >= MIN_ROWS else {}

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from .calibration import MIN_ROWS, best_threshold, expected_calibration_error, fit_sigmoid, scaled
+from .calibration import MIN_ROWS, expected_calibration_error, fit_sigmoid, scaled, supported_threshold
 from .cells import Cell, label_key, split_labels
 from .errors import UsageError
 from .kind import CellCounts, LabelledKind, Record
@@ -44,8 +44,11 @@ class ThresholdedKind(LabelledKind):
         unscaled = self.task.temperature is None and self.task.logit_shift is None
         fitted = fit_sigmoid(logits, truths) if unscaled else {}
         if self.task.threshold is None:
-            probabilities = type(self)(replace(self.task, **fitted)).probabilities(logits)  # type: ignore[arg-type]
-            fitted["threshold"] = best_threshold(probabilities, truths, self.main_metric)
+            calibrated = type(self)(replace(self.task, **fitted))  # type: ignore[arg-type]
+            # Where 0.5 has gone to, so that the answers change only if the threshold's own evidence says so.
+            unfitted = calibrated.probabilities(np.zeros(1)).item() if fitted else 0.5
+            threshold = supported_threshold(calibrated.probabilities(logits), truths, self.main_metric, unfitted)
+            fitted |= {} if threshold == 0.5 else {"threshold": threshold}
         return fitted
 
     def calibration_error(self, logits: np.ndarray, references: np.ndarray) -> float:
@@ -53,7 +56,7 @@ class ThresholdedKind(LabelledKind):
 
 
 class MultiLabel(ThresholdedKind):
-    metric_names = ("micro_f1", "macro_f1", "accuracy")
+    metric_names = ("micro_f1", "macro_f1", "precision", "recall", "accuracy")
 
     def labels_in(self, cells: CellCounts) -> list[str]:
         parts: Counter[Cell] = Counter()
@@ -78,6 +81,9 @@ class MultiLabel(ThresholdedKind):
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         losses, weights = self.sigmoid_losses(logits, targets), self.class_weight_tensor(logits)
         return (losses if weights is None else losses * torch.where(targets > 0, weights, 1.0)).mean()
+
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return super().probe_loss(logits, targets) * self.width
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return self.says_yes(logits).astype(np.int8)

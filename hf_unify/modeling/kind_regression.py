@@ -15,10 +15,26 @@ from .task import Task
 
 _LOSSES = {"l1": F.l1_loss, "mse": F.mse_loss}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+# The share of the different scores, at each end, that may be outliers.
+_TAIL = 0.02
+# An outlier lies further from the other scores than this many times their range.
+_FAR = 5
+# Makes a probe's penalty weigh on scores about as it does on classes.
+_PROBE_LOSS_SCALE = 0.1
+
+
+def _without_outliers(numbers: list[float]) -> list[float]:
+    """One 99999999 for "price on request" would leave all true prices a sliver of the sigmoid."""
+    distinct = sorted(set(numbers))
+    tail = max(1, int(_TAIL * len(distinct)))
+    if len(distinct) < 2 * tail + 3:
+        return distinct
+    low, high = distinct[tail], distinct[-1 - tail]
+    return [number for number in distinct if low - _FAR * (high - low) <= number <= high + _FAR * (high - low)]
 
 
 class Regression(SentenceKind):
-    metric_names = ("pearson", "spearmanr")
+    metric_names = ("pearson", "spearmanr", "mae")
     defaults = SentenceKind.defaults | {"loss": "l1", "bounded": True}
 
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
@@ -33,8 +49,8 @@ class Regression(SentenceKind):
                 f"The comma in {with_comma[0]!r} could mark decimals or thousands. "
                 "Set range: [lowest, highest] to say which."
             )
-        numbers = [number for cell in cells if (number := parse_number(cell)) is not None]
-        if len(set(numbers)) < 2:
+        numbers = _without_outliers([number for cell in training if (number := parse_number(cell)) is not None])
+        if len(numbers) < 2:
             raise UsageError("A regression task needs scores that differ. Check label_column and kind.")
         # Whole numbers, or the first significant digit of a scale narrower than 1.
         step = min(1.0, 10.0 ** math.ceil(math.log10(max(numbers) - min(numbers))))
@@ -50,10 +66,6 @@ class Regression(SentenceKind):
         inside = [number for number in numbers if low <= number <= high]
         if len(inside) > 1:
             raise UsageError(f"The comma in {text!r} could mark decimals or thousands. Write the score without it.")
-        if not inside and self.task.bounded is not False:
-            raise UsageError(
-                f"The score {text} is outside the range [{low:g}, {high:g}]. Correct the row, or widen range."
-            )
         return (inside or numbers)[0]
 
     def default_question(self) -> str:
@@ -66,7 +78,17 @@ class Regression(SentenceKind):
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         # The paper's question head learns on a scale of 0 to 1, and any other head on the task's scale.
         unit = self.task.ends[1] - self.task.ends[0] if by_question else 1.0
-        return _LOSSES[str(self.task.loss)](self.values(logits) / unit, targets.to(logits.dtype) / unit)
+        return _LOSSES[str(self.task.loss)](
+            self.values(logits) / unit, self._reachable(targets).to(logits.dtype) / unit
+        )
+
+    def _reachable(self, targets: torch.Tensor) -> torch.Tensor:
+        return targets.clamp(*self.task.ends) if self.task.bounded else targets
+
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        targets = self._reachable(targets)
+        spread = (targets - targets.median()).abs().mean().clamp(min=1e-12)
+        return _PROBE_LOSS_SCALE * F.huber_loss(self.values(logits) / spread, targets / spread, reduction="sum")
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return self.values(torch.tensor(logits, dtype=torch.float64)).numpy()
@@ -75,4 +97,4 @@ class Regression(SentenceKind):
         return [{"prediction": value} for value in self.predictions(logits).tolist()]
 
     def majority(self, references: np.ndarray) -> np.ndarray:
-        return np.asarray(references.mean())
+        return np.asarray(np.median(references))

@@ -1,8 +1,10 @@
 """Fetching configs, encoders and tokenizers, with a plain message where that fails."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
-from transformers.utils import logging
+from transformers.utils import cached_file, logging
 
 from .configuration import EXPORT_TYPE, require_known_format
 from .errors import UsageError, first_line, listing
@@ -45,6 +47,24 @@ def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:
             f"{name} is an export, which only Predictor, evaluate and predict run. Use the original model."
         )
     return config
+
+
+def _optional_json(name: str, file: str, hub: dict[str, Any]) -> dict[str, Any]:
+    path = cached_file(
+        name, file, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False, **hub
+    )
+    return {} if path is None else dict(json.loads(Path(path).read_bytes()))
+
+
+def stated_reading(name: str, hub: dict[str, Any]) -> dict[str, str]:
+    """The `pooling` and `text_prefix` that a sentence-transformers encoder says it was trained with."""
+    pooling = _optional_json(name, "1_Pooling/config.json", hub)
+    is_mean = pooling.get("pooling_mode_mean_tokens") or pooling.get("pooling_mode") in ("mean", ["mean"])
+    settings = _optional_json(name, "config_sentence_transformers.json", hub)
+    prompts = {key.lower(): text for key, text in (settings.get("prompts") or {}).items()}
+    # The makers of E5 and its like ask for the query's prompt wherever a text becomes a feature.
+    wanted = ("classification", (settings.get("default_prompt_name") or "").lower(), "query")
+    return {"pooling": "mean" if is_mean else "cls", "text_prefix": next(filter(None, map(prompts.get, wanted)), "")}
 
 
 def encoder_config_of(saved: dict[str, Any]) -> PreTrainedConfig:

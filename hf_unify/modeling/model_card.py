@@ -57,6 +57,9 @@ def _task_section(task: Task) -> list[str]:
         "Reads": ", ".join(map(literal, task.text_columns or [])),
         "Question": ", or ".join(map(literal, task.phrasings)),
         "Labels": ", ".join(map(literal, labels[:_MOST_LABELS])) + more,
+        "The label that F1, precision and recall are about": literal(task.positive_label)
+        if task.positive_label
+        else "",
         "Range": f"{task.range[0]:g} to {task.range[1]:g}" if task.range and task.bounded else "",
         "Threshold": "" if task.threshold is None else f"{task.threshold:.4g}",
         "Longest input": f"{task.max_seq_length} tokens" + (" a window" if kind_of(task).reads_spans else ""),
@@ -65,17 +68,22 @@ def _task_section(task: Task) -> list[str]:
 
 
 def _score_section(saved: dict[str, Any]) -> list[str]:
+    scored = saved.get("scores") or []
     rows = [
-        f"| {literal(scores['task'])} | {literal(key)} | {value:.4g} |"
-        for scores in saved.get("scores") or []
+        f"| {literal(scores['task'])} | {literal(key)} | {value:.4g} | "
+        + " to ".join(f"{end:.3g}" for end in scores.get("intervals", {}).get(key, ()))
+        + " |"
+        for scores in scored
         for key, value in scores["metrics"]
     ]
     if not rows:
         return []
-    caveat = "On the validation data. Where that also chose the checkpoint or a threshold, new data may score lower."
+    sources = [f"- {literal(one['task'])}: {one.get('rows', 'validation rows')}." for one in scored]
+    caveat = "Where the scored rows also chose the checkpoint or a threshold, new data may score lower."
     if any(kind_of(task).reads_spans and "threshold" in task.fitted for task in _tasks(saved)):
         caveat += " A span task's scores are from before its threshold was tuned."
-    return ["## Scores", "", caveat, "", "| Task | Metric | Score |", "|---|---|---|", *rows, ""]
+    table = ["| Task | Metric | Score | 95% interval |", "|---|---|---|---|", *rows]
+    return ["## Scores", "", *table, "", *sources, "", caveat, ""]
 
 
 def _example_call(pipeline: str, tasks: list[Task]) -> str:

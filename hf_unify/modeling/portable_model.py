@@ -11,6 +11,7 @@ from huggingface_hub import CommitInfo
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from .card_file import CARD, write_card
+from .configuration import FORMAT_VERSION
 from .errors import UsageError, require_choice
 from .pushing import Repository
 from .remote_files import code_entries, code_files
@@ -38,7 +39,7 @@ class PortableModel(PreTrainedModel):
         if folder.is_file():
             raise UsageError(f"{folder} is a file. Name a folder to save the model in.")
         pushing = {key: kwargs.pop(key) for key in _PUSH_OPTIONS if key in kwargs}
-        self.config.update(code_entries(self.config.to_dict()))
+        self.config.update(code_entries(self.config.to_dict()) | {"format_version": FORMAT_VERSION})
         writes = self.should_save_on_this_rank(is_main_process)
         if writes:
             folder.mkdir(parents=True, exist_ok=True)

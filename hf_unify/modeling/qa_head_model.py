@@ -41,10 +41,11 @@ class QAHeadModel(UnifyModel):
         return super().head_key(task) if kind_of(task).reads_spans else QUESTION_HEAD
 
     def build_heads(self) -> None:
-        size, dropout, layers = self.encoder.config.hidden_size, self.config.head_dropout, self.config.head_layers
-        head: nn.Module = (
-            QuestionScorer(size, dropout, layers) if self.shares_text else SentenceHead(size, 1, dropout, layers)
+        size, options = (
+            self.encoder.config.hidden_size,
+            (self.config.head_dropout, self.config.pooling, self.config.head_layers),
         )
+        head: nn.Module = QuestionScorer(size, *options) if self.shares_text else SentenceHead(size, 1, *options)
         self.heads[QUESTION_HEAD] = head
         self._questions: dict[tuple[str, int], tuple[Task, list[Question]]] = {}
         super().build_heads()
@@ -112,4 +113,5 @@ class QAHeadModel(UnifyModel):
     def logits_without_task(self, tokens: Tokens) -> Any:
         if self.shares_text:
             return super().logits_without_task(tokens)
-        return self.heads[QUESTION_HEAD](encode(self.encoder, tokens, "first"))
+        head: Any = self.heads[QUESTION_HEAD]
+        return head(encode(self.encoder, tokens, head.reads))

@@ -33,6 +33,7 @@ class Task:
     # Lets the training data add to `labels`, as when training goes on from a checkpoint.
     open_labels: bool = False
     label_descriptions: dict[str, str] | None = None
+    positive_label: str | None = None
     ordered: bool | None = None
     range: list[float] | None = None
     question: str | list[str] | None = None
@@ -75,6 +76,8 @@ class Task:
             self.label_values, self.labels = list(self.labels), list(self.labels.values())
         if self.labels is not None:
             self.labels = [str(label) for label in self.labels]
+        if self.positive_label is not None:
+            self.positive_label = str(self.positive_label)
         if self.label_values is not None:
             self.label_values = [str(value) for value in self.label_values]
         if self.range is not None:

@@ -47,20 +47,28 @@ class _Axis:
         )
 
 
-def chart(title: str, x_name: str, series: Mapping[str, Points], scatter: bool = False) -> Markup:
-    """A line for each series, or a scatter with the diagonal on which x equals y. Nothing without points."""
+def chart(
+    title: str, x_name: str, series: Mapping[str, Points], scatter: bool = False, kept: int | None = None
+) -> Markup:
+    """A line for each series, or a scatter with the diagonal on which x equals y. Nothing without points.
+
+    `kept` is a step to mark.
+    """
     finite = {name: [point for point in points if all(map(math.isfinite, point))] for name, points in series.items()}
     thinned = {name: points[:: -(-len(points) // _MOST_POINTS)] for name, points in finite.items() if points}
     if not thinned:
         return Markup()
     xs, ys = zip(*(point for points in thinned.values() for point in points), strict=True)
-    x, y = _Axis.around(xs + ys * scatter, _LEFT, _RIGHT), _Axis.around(ys + xs * scatter, _BOTTOM, _TOP)
+    x, y = (
+        _Axis.around(xs + ys * scatter + (() if kept is None else (kept,)), _LEFT, _RIGHT),
+        _Axis.around(ys + xs * scatter, _BOTTOM, _TOP),
+    )
     drawn = [
         {"name": name, "colour": _COLOURS[at % len(_COLOURS)], "dashed": at >= len(_COLOURS)}
         | {"points": [(x.place(a), y.place(b)) for a, b in points]}
         for at, (name, points) in enumerate(thinned.items())
     ]
-    return render("chart.svg", title=title, x_name=x_name, x=x, y=y, series=drawn, scatter=scatter)
+    return render("chart.svg", title=title, x_name=x_name, x=x, y=y, series=drawn, scatter=scatter, kept=kept)
 
 
 def confusion_matrix(labels: Sequence[str], counts: np.ndarray) -> Markup:

@@ -32,8 +32,25 @@ def _mistakes(
         example = outcome.examples[outcome.labelled[at]]
         texts = (example[name] for name in ("text", "text_pair") if name in example)
         shown = "\n".join(text if len(text) <= _CHARACTERS_SHOWN else f"{text[:_CHARACTERS_SHOWN]}…" for text in texts)
-        rows.append((shown, truth(at), said(at), float(strengths[at])))
-    return table("The most confident mistakes", ("Text", "True", "Predicted", heading), rows)
+        place = outcome.rows.line(outcome.labelled[at])
+        rows.append(
+            (
+                place if example["id"] is None else f"id {example['id']}\n{place}",
+                shown,
+                truth(at),
+                said(at),
+                float(strengths[at]),
+            )
+        )
+    return table("The most confident mistakes", ("Row", "Text", "True", "Predicted", heading), rows)
+
+
+def _by_label(labels: Sequence[str], hits: np.ndarray, wanted: np.ndarray, given: np.ndarray) -> Markup:
+    """For each label, the rows that rightly got it, that have it, and that got it."""
+    shares = hits / given.clip(min=1), hits / wanted.clip(min=1), 2 * hits / (wanted + given).clip(min=1)
+    columns = (column.tolist() for column in (wanted, hits, wanted - hits, given - hits, *shares))
+    headings = ("Label", "Rows", "Found", "Missed", "False", "Precision", "Recall", "F1")
+    return table("By label", headings, zip(labels, *columns, strict=True))
 
 
 def _classes(outcome: Outcome) -> list[Markup]:
@@ -41,7 +58,9 @@ def _classes(outcome: Outcome) -> list[Markup]:
     logits, truths = outcome.scored
     said = kind.predictions(logits)
     pairs, counts = np.unique(np.stack([truths, said], axis=1), axis=0, return_counts=True)
-    parts = []
+    parts = [
+        _by_label(labels, *(np.bincount(ids, minlength=len(labels)) for ids in (said[said == truths], truths, said)))
+    ]
     if len(labels) <= _MOST_LABELS_DRAWN:
         matrix = np.zeros((len(labels), len(labels)), dtype=int)
         matrix[pairs[:, 0], pairs[:, 1]] = counts
@@ -59,13 +78,10 @@ def _label_sets(outcome: Outcome) -> list[Markup]:
     kind, labels = sentence_kind_of(outcome.task), np.array(outcome.task.labels)
     logits, marks = outcome.scored
     truths, said = marks.astype(bool), kind.predictions(logits).astype(bool)
-    hits, wanted, given = (truths & said).sum(0), truths.sum(0), said.sum(0)
-    f1 = 2 * hits / (wanted + given).clip(min=1)
-    rows = zip(*(column.tolist() for column in (labels, hits, wanted - hits, given - hits, f1)), strict=True)
     scores = np.array([list(record["scores"].values()) for record in kind.records(logits)])
     strengths = (np.abs(scores - truths) * (truths != said)).max(1)
     return [
-        table("By label", ("Label", "Found", "Missed", "False", "F1"), rows),
+        _by_label(labels.tolist(), (truths & said).sum(0), truths.sum(0), said.sum(0)),
         _mistakes(
             outcome,
             strengths,

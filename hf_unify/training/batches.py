@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from datasets import Dataset
 
@@ -34,6 +35,7 @@ class TaskBatches(torch.utils.data.Dataset[dict[str, Any]]):
             "update_weight": sum(share * self.model.tasks[name].weight for name, share in plan.update_shares.items()),
             "phrasing": phrasing,
             "seed": plan.seed,
+            "rows": np.array(plan.rows),
         }
         if "features" not in rows:
             return batch | self.model.featurizer.pad(self.model.sequences(task, rows, phrasing))._asdict()

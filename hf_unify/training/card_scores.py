@@ -1,11 +1,12 @@
 """A run's metrics, in the form that config.json keeps for the model card."""
 
-import math
 import os
 from typing import Any
 
 from ..data.source import Source
+from ..metrics.outcomes import Outcome
 from ..modeling.kinds import kind_of
+from ..reporting.scores import task_scores
 from .preparation import Preparation
 
 
@@ -17,14 +18,21 @@ def _hub_dataset(source: Source) -> dict[str, str] | None:
     return {key: value for key, value in known.items() if value}
 
 
-def card_scores(prepared: Preparation, metrics: dict[str, float]) -> list[dict[str, Any]]:
-    """Each task's main metric comes first. One that is undefined, such as a constant's correlation, is left out."""
+def card_scores(prepared: Preparation, outcomes: dict[str, Outcome], metrics: dict[str, float]) -> list[dict[str, Any]]:
+    """Each task's main metric comes first."""
     scores = []
-    for name, data in prepared.data.items():
-        kind = kind_of(data.task)
-        keys = dict.fromkeys((kind.main_metric, *kind.metric_names))
-        values = [(key, float(metrics.get(f"eval_{name}_{key}", math.nan))) for key in keys]
-        if pairs := [[key, round(value, 6)] for key, value in values if math.isfinite(value)]:
-            dataset = _hub_dataset(prepared.sources[name])
-            scores.append({"task": name, "head": data.task.scored_as or name, "metrics": pairs, "dataset": dataset})
+    for name, outcome in outcomes.items():
+        kind = kind_of(outcome.task)
+        own = {key: round(float(value), 6) for key, value in task_scores(metrics, f"eval_{name}").items()}
+        if keys := [key for key in dict.fromkeys((kind.main_metric, *kind.metric_names)) if key in own]:
+            scores.append(
+                {
+                    "task": name,
+                    "head": outcome.task.name,
+                    "metrics": [[key, own[key]] for key in keys],
+                    "intervals": {key: [own[f"{key}_low"], own[f"{key}_high"]] for key in keys if f"{key}_low" in own},
+                    "rows": outcome.describe_rows(),
+                    "dataset": _hub_dataset(prepared.sources[name]) if name not in prepared.folded else None,
+                }
+            )
     return scores

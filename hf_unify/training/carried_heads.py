@@ -23,6 +23,8 @@ def carry_head(old: UnifyModel, old_task: Task, new: UnifyModel, new_task: Task)
     source, target = old.head_of(old_task), new.head_of(new_task)
     has_own_rows = kind_of(new_task).asks_each_label and new.head_key(new_task) == f"task_{new_task.name}"
     weights, fresh = source.state_dict(), target.state_dict()
+    if old.config.pooling != new.config.pooling and not kind_of(new_task).reads_spans:
+        return False
     if not old.is_trained(old_task) or type(source) is not type(target) or weights.keys() != fresh.keys():
         return False
     rows = _label_rows(old_task, new_task) if has_own_rows else []

@@ -24,6 +24,7 @@ from .output_dir import (
 )
 from .resuming import is_complete, is_inside, resume_point, resume_state, seal
 from .run_identity import Identity, require_same_run, run_identity
+from .training_rows import TRAINING_ROWS
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ class CheckpointTrainer(Trainer):
         """Without Trainer's pickled arguments, which hold tokens and local paths."""
         folder = Path(output_dir or self.args.output_dir)
         if self.args.should_save and folder.name == STAGING:
-            self.unify_model.save_pretrained(folder, state_dict=state_dict)
+            self._save_with_rows(folder, state_dict)
         elif self.args.should_save:
             if output_dir in (None, self.args.output_dir) and not (
                 self.owns_output_dir or self.args.overwrite_output_dir
@@ -80,7 +81,13 @@ class CheckpointTrainer(Trainer):
                 require_free(str(folder))
             self.owns_output_dir |= output_dir in (None, self.args.output_dir)
             with replacing_model(folder) as staging:
-                self.unify_model.save_pretrained(staging, state_dict=state_dict)
+                self._save_with_rows(staging, state_dict)
+
+    def _save_with_rows(self, folder: Path, state_dict: Any) -> None:
+        rows = self.training_rows
+        self.unify_model.config.training_rows_checksum = rows.checksum
+        self.unify_model.save_pretrained(folder, state_dict=state_dict)
+        rows.save(folder / TRAINING_ROWS)
 
     def _save_checkpoint(self, model: Any, trial: Any, resumable: bool = False) -> None:
         """`resumable` overrides `save_only_model`."""

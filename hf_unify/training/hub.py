@@ -41,12 +41,15 @@ class HubTrainer(Trainer):
 
     def record_scores(self) -> None:
         """Puts the validation scores of the present weights, if they have any, where the model card finds them."""
-        metrics = self.final_metrics
+        metrics, outcomes = self.final_metrics, self.final_outcomes
         if self.is_in_train:
             logged = [entry for entry in self.state.log_history if entry["step"] == self.state.global_step]
             metrics = {key: value for entry in logged for key, value in entry.items()}
-        if metrics:
-            self.unify_model.config.scores = card_scores(self.prepared, metrics)
+            outcomes = self.outcomes_by_step.get(self.state.global_step, {})
+        if self.is_in_train or self.state.global_step:
+            scores = card_scores(self.prepared, outcomes, metrics)
+            new = {entry["task"] for entry in scores}
+            self.unify_model.config.scores = [old for old in self.lasting_scores if old["task"] not in new] + scores
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         self.record_scores()

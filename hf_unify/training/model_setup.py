@@ -7,6 +7,7 @@ from transformers import set_seed
 
 from ..fast import speed_up
 from ..modeling.base_model import UnifyModel
+from ..modeling.configuration import FORMAT_VERSION
 from ..modeling.errors import UsageError, listing
 from ..modeling.kinds import kind_of
 from ..modeling.loading import load_encoder, public_name
@@ -42,12 +43,14 @@ def require_heads(args: UnifyTrainingArguments, prepared: Preparation) -> None:
 
 def model_to_train(args: UnifyTrainingArguments, prepared: Preparation, given: UnifyModel | None) -> UnifyModel:
     """On the fast path, and frozen if the run asks for that."""
+    if given is not None and prepared.is_trial:
+        return given
     if given is not None and given.encoder_is_frozen:
         given.freeze_encoder(False)
     model = _with_heads(args, prepared, given)
     if args.activation_checkpointing and not model.encoder.supports_gradient_checkpointing:
         raise UsageError(f"{type(model.encoder).__name__} has no activation_checkpointing. Remove it.")
-    model.config.precision = args.precision
+    model.config.precision, model.config.format_version = args.precision, FORMAT_VERSION
     # Trainer would copy these itself, with a warning that means nothing for an encoder.
     for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
         setattr(model.config, name, getattr(prepared.tokenizer, name))
@@ -86,12 +89,6 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     if lost := [key for key in others if key not in kept]:
         logger.warning(
             "The new model has no head for the checkpoint's %s, since these settings change the heads.", listing(lost)
-        )
-    if kept and prepared.shares and not (args.freeze_encoder and not start.asks):
-        logger.warning(
-            "This run moves what %s rely on, and does not train them, so their answers may get worse. "
-            "To keep them sharp, give them their training files too.",
-            listing(kept),
         )
     return model
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..modeling.card_file import CARD
 from ..modeling.errors import UsageError, first_line
+from .training_rows import TRAINING_ROWS
 
 # Where files are written before they get their names, and where they go before they are deleted.
 STAGING, _TRASH = ".partial-new", ".partial-old"
@@ -62,7 +63,7 @@ def discard(folder: Path, paths: Iterable[Path]) -> None:
 
 
 def remove_model(folder: Path) -> None:
-    discard(folder, _matching(folder, (_CONFIG, *_WEIGHTS)))
+    discard(folder, _matching(folder, (_CONFIG, *_WEIGHTS, TRAINING_ROWS)))
 
 
 def remove_results(folder: Path) -> None:

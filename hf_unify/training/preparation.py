@@ -1,10 +1,12 @@
 """From tasks and sources to tokenized data. Every mistake that can be found without the encoder is found here."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 from datasets import Dataset
 from transformers import PreTrainedTokenizerBase
@@ -13,25 +15,34 @@ from ..data.features import column, token_stats, tokenize
 from ..data.prepare import TaskData
 from ..data.report import data_report
 from ..data.source import Source
+from ..data.splitting import SplitRules
 from ..modeling.base_model import UnifyModel, with_defaults
 from ..modeling.errors import UsageError, listing, require_choice
 from ..modeling.featurizer import Featurizer
 from ..modeling.heads import SentenceHead
 from ..modeling.kinds import kind_of
-from ..modeling.loading import encoder_config_of, load_tokenizer, read_config
+from ..modeling.loading import encoder_config_of, load_tokenizer, read_config, stated_reading
 from ..modeling.models import MultiHeadModel, SpanModel
 from ..modeling.qa_head_model import QAHeadModel
 from ..modeling.questions import tokenize_questions, with_question
+from ..modeling.single_label import SingleLabelKind
 from ..modeling.span_heads import check_span_head
 from ..modeling.task import Task
+from .encoder_choice import require_readable, sample_words, suits_multilingual
 from .sampler import task_shares
-from .training_args import UnifyTrainingArguments
+from .training_args import MULTILINGUAL_ENCODER, UnifyTrainingArguments
+from .training_rows import TrainingRows
 from .warm_start import Start, prepare_from
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Preparation:
+    # The encoder or checkpoint that the run starts from, and the rows that it has been trained on.
+    start_name: str
     start: Start
+    earlier_rows: TrainingRows
     model_class: type[UnifyModel]
     # Fields of the model's config.
     options: dict[str, Any]
@@ -44,6 +55,13 @@ class Preparation:
     origins: dict[str, str]
     shares: dict[str, float]
     report: dict[str, Any]
+    # Set where the run only serves to score another one.
+    is_trial: bool = False
+
+    @property
+    def folded(self) -> dict[str, np.ndarray]:
+        """For each task that is scored on its training rows, each row's fold."""
+        return {name: data.folds for name, data in self.data.items() if data.folds is not None and name in self.shares}
 
     def split(self, name: str) -> dict[str, Dataset]:
         return {task: splits[name] for task, splits in self.features.items() if name in splits}
@@ -62,23 +80,44 @@ def prepare(
     if not names or len(set(names)) < len(names) or "overall" in names:
         raise UsageError(f"Give one task or more, each with a name of its own other than 'overall', not {names}.")
     saved = read_config(args.model_name_or_path, args.hub_options) if model is None else model.config.to_dict()
-    start = Start(saved)
+    start_name, start = args.model_name_or_path, Start(saved)
+    earlier_rows = _earlier_rows(start_name, start, model)
+    spares = trains and args.recipe == "auto" and not args.needs_validation
+    rules = SplitRules(args.rows_seed, spares, args.folds if trains else None, earlier_rows.hashes)
     with args.main_process_first(desc="reading the data"):
-        found, origins = prepare_from(
-            Start({"tasks": []}) if args.fresh_heads else start, pairs, args.rows_seed, trains
-        )
+        found, origins = prepare_from(Start({"tasks": []}) if args.fresh_heads else start, pairs, rules, trains)
         data = {entry.task.name: entry for entry in found}
         if not trains:
             for entry in found:
                 entry.splits.pop("train", None)
                 entry.counts.pop("train", None)
+        if args.folds and all(entry.folds is None for entry in found):
+            raise UsageError(
+                "folds scores a sentence task on its training file, and no task here is scored so. "
+                "Remove folds, or remove validation_file and validation_fraction."
+            )
+
+        chooses = args.leaves_encoder_open and model is None and tokenizer is None
+        tokenizer = tokenizer or (model.tokenizer if model is not None else None) or _tokenizer(args, start_name, model)
+        samples = {name: sample_words(entry.splits["train"]) for name, entry in data.items() if "train" in entry.splits}
+        if chooses and suits_multilingual(tokenizer, samples.values(), args):
+            logger.info("The texts are not English, so the encoder is %s.", MULTILINGUAL_ENCODER)
+            start_name, start = MULTILINGUAL_ENCODER, Start(read_config(MULTILINGUAL_ENCODER, args.hub_options))
+            tokenizer = _tokenizer(args, start_name, None)
+        if not args.allow_unknown_tokens:
+            require_readable(tokenizer, samples, start_name if model is None else "The model")
+
         model_class, options = _architecture(args, start, found)
+        options |= _reading(args, start_name, start, takes_stock_head=bool(origins))
         for entry in found:
             given = entry.task if entry.task.name in origins else adjust(entry.task)
-            entry.task = _completed(given, entry, saved, asks=model_class is QAHeadModel)
+            given = _for_rare_labels(given, entry) if args.recipe == "auto" else given
+            entry.task = _completed(given, entry, start.saved, asks=model_class is QAHeadModel)
 
-        tokenizer = tokenizer or (model.tokenizer if model is not None else None) or _tokenizer(args, model)
-        featurizer, sources = Featurizer(tokenizer), {task.name: source for task, source in pairs}
+        featurizer, sources = (
+            Featurizer(tokenizer, options["text_prefix"]),
+            {task.name: source for task, source in pairs},
+        )
         features = {
             name: {split: tokenize(rows, entry.task, featurizer, sources[name]) for split, rows in entry.splits.items()}
             for name, entry in data.items()
@@ -90,11 +129,54 @@ def prepare(
     sizes = {name: len(splits["train"]) for name, splits in features.items() if "train" in splits}
     shares = task_shares(sizes, args.mixing, args.mixing_temperature)
     report = data_report(found, stats, shares)
-    return Preparation(start, model_class, options, tokenizer, data, sources, features, origins, shares, report)
+    return Preparation(
+        start_name,
+        start,
+        earlier_rows,
+        model_class,
+        options,
+        tokenizer,
+        data,
+        sources,
+        features,
+        origins,
+        shares,
+        report,
+    )
 
 
-def _tokenizer(args: UnifyTrainingArguments, model: UnifyModel | None) -> PreTrainedTokenizerBase:
-    name = args.tokenizer_name or (args.model_name_or_path if model is None else model.encoder.name_or_path)
+def _earlier_rows(name: str, start: Start, model: UnifyModel | None) -> TrainingRows:
+    has_been_trained = start.tasks if model is None else any(map(model.is_trained, model.tasks.values()))
+    if not has_been_trained:
+        return TrainingRows()
+    return TrainingRows.of_checkpoint(name if model is None else model.name_or_path, start.saved)
+
+
+def _reading(args: UnifyTrainingArguments, name: str, start: Start, takes_stock_head: bool) -> dict[str, str]:
+    """`pooling` and `text_prefix`: as the user set them, or else as the checkpoint or the encoder was trained."""
+    reading = {"pooling": "cls", "text_prefix": ""}
+    if start.is_ours:
+        reading = {key: start.saved.get(key, default) for key, default in reading.items()}
+    elif args.recipe == "auto" and not takes_stock_head:
+        reading = stated_reading(name, args.hub_options)
+    return reading | {key: getattr(args, key) for key in reading if getattr(args, key) is not None}
+
+
+def _for_rare_labels(task: Task, data: TaskData) -> Task:
+    kind = kind_of(task)
+    if not isinstance(kind, SingleLabelKind) or "train" not in data.splits:
+        return task
+    targets = column(data.splits["train"], "target").to_numpy()
+    suited = kind.for_label_counts(np.bincount(targets, minlength=len(kind.labels)))
+    if suited.metric != task.metric:
+        data.notes.append(f"the main metric is {suited.metric}, as the commonest label alone is mostly accurate")
+    if suited.class_weight != task.class_weight:
+        data.notes.append("the rare labels get more weight in the loss; set class_weight to choose")
+    return suited
+
+
+def _tokenizer(args: UnifyTrainingArguments, name: str, model: UnifyModel | None) -> PreTrainedTokenizerBase:
+    name = args.tokenizer_name or (name if model is None else model.encoder.name_or_path)
     tokenizer = load_tokenizer(name, args.hub_options) if name else None
     if tokenizer is None:
         raise UsageError(f"{name or 'The model'} has no tokenizer. Save one beside the model, or set tokenizer_name.")
@@ -134,7 +216,7 @@ def _completed(task: Task, data: TaskData, saved: dict[str, Any], asks: bool) ->
             return replace(fitting, abstains=shortest == 0)
     else:
         for option in task.head_options:
-            require_choice(f"head option of task {task.name!r}:", option, list(signature(SentenceHead).parameters)[3:])
+            require_choice(f"head option of task {task.name!r}:", option, list(signature(SentenceHead).parameters)[4:])
     if asks and not kind.reads_spans and not task.phrasings:
         fitting = with_question(fitting)
         data.notes.append(f"asks {listing(fitting.phrasings)}; set question to word it better")

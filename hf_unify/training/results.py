@@ -31,11 +31,21 @@ def named_metrics(
     hosts = [task for task in metrics if outcomes[task].task.name == task]
     if len(hosts) == 1:
         named |= {f"{prefix}_{key}": value for key, value in metrics[hosts[0]].items()}
-    marks = [metrics[task][kind_of(outcomes[task].task).main_metric] / outcomes[task].full_marks for task in counted]
-    return named | {
-        f"{prefix}_loss": fmean(metrics[task]["loss"] for task in counted),
-        f"{prefix}_overall": fmean(marks),
+    marks, lows, highs = zip(*(_marks(outcomes[task], metrics[task]) for task in counted), strict=True)
+    # Tasks may share their rows, and so their luck. The means of their intervals' ends hold also then.
+    means = {
+        "loss": [metrics[task]["loss"] for task in counted],
+        "overall": marks,
+        "overall_low": lows,
+        "overall_high": highs,
     }
+    return named | {f"{prefix}_{key}": fmean(values) for key, values in means.items()}
+
+
+def _marks(outcome: Outcome, metrics: dict[str, float]) -> tuple[float, ...]:
+    """The main metric and its interval, on a scale where 1 is perfect."""
+    value, *ends = (outcome.mark(metrics[kind_of(outcome.task).main_metric + end]) for end in ("", "_low", "_high"))
+    return value, *sorted(ends)
 
 
 def check_best_metric(name: str, tasks: list[Task]) -> None:

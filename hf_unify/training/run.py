@@ -8,9 +8,11 @@ from time import time
 from ..data.report_text import format_report
 from ..data.source import Source
 from ..data.writers import prediction_writer
+from ..metrics.outcomes import Outcome
 from ..modeling.errors import UsageError
 from ..modeling.task import Task
 from ..reporting.run_report import report_page
+from ..reporting.scores import Summary
 from .lora import check_lora
 from .output_dir import holds_model, remove_model, remove_results
 from .preparation import Preparation, prepare
@@ -37,8 +39,10 @@ class Run:
         prepared = prepare(
             self.args, self.tasks, trains=trains, adjust=_as_stock if self.is_stock else lambda task: task
         )
+        for data in prepared.data.values() if self.stages.get("eval") is False else ():
+            data.folds = None
         for stage, split in STAGES.items():
-            if self.stages.get(stage) and not prepared.split(split):
+            if self.stages.get(stage) and not (prepared.split(split) or (stage == "eval" and prepared.folded)):
                 raise UsageError(f"--do_{stage} needs {split} data. Give a {split}_file.")
         return prepared
 
@@ -52,8 +56,8 @@ def _as_stock(task: Task) -> Task:
     return replace(task, range=[0, 1], bounded=False, loss=task.loss or "mse")
 
 
-def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
-    """The tasks that were evaluated and their metrics; nothing on the ranks that do not report."""
+def execute(run: Run) -> Summary | None:
+    """Gives nothing on the ranks that do not report."""
     args, folder = run.args, Path(run.args.output_dir)
     resume = args.resume_from_checkpoint
     has_training = any(source.offers_training for _, source in run.tasks)
@@ -73,26 +77,32 @@ def execute(run: Run) -> tuple[dict[str, Task], dict[str, float]]:
     if prepared.shares:
         _train(trainer, resume)
 
-    metrics: dict[str, float] = {}
-    if run.stages.get("eval", True) and trainer.eval_dataset:
+    summary = Summary(folder)
+    if prepared.shares:
+        summary.kept_step, summary.last_step = trainer.kept_step, trainer.state.global_step
+    if run.stages.get("eval", True) and (trainer.eval_dataset or trainer.fold_outcomes):
         started = time()
         outcomes = trainer.final_outcomes or trainer.outcomes("validation")
-        metrics = trainer.final_metrics or trainer.score(outcomes, "eval", started)
+        metrics = trainer.final_metrics or _named_scores(trainer, "eval", outcomes, started)
         trainer.save_metrics("eval", metrics)
-        if args.should_save:
-            # The page goes with the saved model, so it has the thresholds that were fitted.
-            fitted = {name: outcome.with_task(trainer.scored_task(name)) for name, outcome in outcomes.items()}
-            page = report_page(args.run_name or folder.resolve().name, fitted, metrics, trainer.state.log_history)
-            (folder / "report.html").write_text(page, encoding="utf-8")
-            for outcome in outcomes.values() if run.is_stock else ():
-                write_span_files(folder, "eval", outcome)
+        # The page goes with the saved model, so it has the thresholds that were fitted.
+        summary.add("eval", {name: one.with_task(trainer.scored_task(name)) for name, one in outcomes.items()}, metrics)
+        for outcome in outcomes.values() if run.is_stock and args.should_save else ():
+            write_span_files(folder, "eval", outcome)
     if run.stages.get("predict", True) and prepared.split("test"):
-        _predict(trainer, run.is_stock)
+        summary.add("predict", *_predict(trainer, run.is_stock))
+    if args.should_save and "eval" in summary.outcomes:
+        page = report_page(args.run_name or folder.resolve().name, summary, trainer.state.log_history)
+        (folder / "report.html").write_text(page, encoding="utf-8")
     if args.push_to_hub and prepared.shares:
         trainer.push_to_hub()
-    if not args.should_save:
-        return {}, {}
-    return {name: trainer.scored_task(name) for name in prepared.data}, metrics
+    return summary if args.should_save else None
+
+
+def _named_scores(trainer: UnifyTrainer, prefix: str, outcomes: dict[str, Outcome], started: float) -> dict[str, float]:
+    labelled = {name: outcome for name, outcome in outcomes.items() if outcome.labelled}
+    scores = {name: one.test_metrics() if prefix == "predict" else one.all_metrics() for name, one in labelled.items()}
+    return trainer.named(prefix, outcomes, scores, started) if scores else {}
 
 
 def _clear_earlier_run(trainer: UnifyTrainer, resume: str | bool | None) -> None:
@@ -118,25 +128,26 @@ def _train(trainer: UnifyTrainer, resume: str | bool | None) -> None:
         f"{args.max_steps} steps" if args.max_steps > 0 else f"{args.num_train_epochs:g} epochs",
         *(args.per_device_train_batch_size, args.learning_rate, args.head_learning_rate),
     )
+    rows = sum(map(len, trainer.prepared.split("train").values()))
     # A signal that comes after the last step waits for the finished model to be written.
     with trainer.interrupts.held():
-        metrics = trainer.train(resume).metrics | {"train_samples": len(trainer.train_dataset or ())}
+        metrics = trainer.train(resume).metrics | {"train_samples": rows}
         trainer.save_model(_internal_call=True)
         trainer.save_metrics("train", metrics)
         trainer.save_state()
 
 
-def _predict(trainer: UnifyTrainer, is_stock: bool) -> None:
+def _predict(trainer: UnifyTrainer, is_stock: bool) -> tuple[dict[str, Outcome], dict[str, float]]:
     started, folder = time(), Path(trainer.args.output_dir)
     outcomes = trainer.outcomes("test")
     if not trainer.args.should_save:
-        return
+        return {}, {}
     for name, outcome in outcomes.items():
         with prediction_writer(folder / f"predict_{name}.jsonl") as writer:
             writer.write(None, outcome.ids, {name: outcome.records()})
         if is_stock:
             write_span_files(folder, "predict", outcome)
             write_glue_predictions(folder, name, outcome)
-    scores = {name: outcome.test_metrics() for name, outcome in outcomes.items() if outcome.labelled}
-    if scores:
-        trainer.save_metrics("predict", trainer.named("predict", outcomes, scores, started))
+    if metrics := _named_scores(trainer, "predict", outcomes, started):
+        trainer.save_metrics("predict", metrics)
+    return outcomes, metrics

@@ -15,14 +15,14 @@ from .warm_start import without_fit
 _SETTINGS = (
     # These decide what is in each batch.
     *("seed", "data_seed", "per_device_train_batch_size", "gradient_accumulation_steps", "dataloader_drop_last"),
-    *("mixing", "mixing_temperature", "max_questions"),
+    *("mixing", "mixing_temperature", "max_questions", "recipe"),
     # These decide which weights are trained.
     *("freeze_encoder", "lora_rank", "lora_alpha"),
     # A change to these would be lost, as the checkpoint's optimizer and best score bring their own.
     *("optim", "learning_rate", "head_learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon"),
     *("metric_for_best_model", "greater_is_better", "early_stopping_patience"),
 )
-_OF_THE_MODEL = ("model_type", "base_model", "question_layout", "head_layers", "head_dropout")
+_OF_THE_MODEL = ("model_type", "base_model", "question_layout", "head_layers", "head_dropout", "pooling")
 _OF_THE_ENCODER = ("model_type", "hidden_size", "num_hidden_layers", "vocab_size")
 _MOST_SHOWN = 8
 

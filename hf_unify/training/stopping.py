@@ -44,6 +44,8 @@ class StoppingTrainer(CheckpointTrainer):
             self._share_trained_heads()
         super()._maybe_log_save_evaluate(tr_loss, grad_norm, model, trial, *args, **kwargs)
         if received := self.interrupts.on_any_rank():
+            if self.prepared.is_trial:
+                raise exit_for(received)
             if self.saved_step != step or self.args.save_only_model:
                 self._share_trained_heads()
                 self._save_checkpoint(model, trial, resumable=True)

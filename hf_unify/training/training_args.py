@@ -1,25 +1,32 @@
 """`TrainingArguments` with our few extra fields, and defaults chosen for a newcomer."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import torch
 from transformers import TrainingArguments
 
 from ..fast.process import launcher_arguments
-from ..modeling.configuration import QUESTION_LAYOUTS
+from ..modeling.configuration import POOLINGS, QUESTION_LAYOUTS
 from ..modeling.errors import UsageError, require_choice
 from ..modeling.precision import native_precision
 
+ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+BATCH_SIZE = 32
+RECIPES = ("auto", "plain")
 ARCHITECTURES = ("multi_head", "qa_head")
 MIXINGS = ("proportional", "equal")
 _POSITIVE = (
     *("per_device_train_batch_size", "per_device_eval_batch_size", "gradient_accumulation_steps", "num_train_epochs"),
     *("mixing_temperature", "lora_rank", "max_questions", "num_threads", "early_stopping_patience", "n_best_size"),
 )
+# Whoever sets one of these wants to watch or steer the run by its validation scores.
+_NEED_VALIDATION = ("eval_strategy", "eval_steps", "metric_for_best_model", "early_stopping_patience")
 # Trainer's options that our loss or our batches would silently ignore.
 _UNSUPPORTED = {
     "label_smoothing_factor": 0.0,
@@ -38,16 +45,25 @@ def refusing_settings() -> Iterator[None]:
         raise UsageError(" ".join(str(error).split())) from error
 
 
+class _Unnamed(str):
+    """The default encoder, as opposed to the same one named by the user."""
+
+
 @dataclass
 class UnifyTrainingArguments(TrainingArguments):
     """docs/config.md describes each field. None stands for a value that follows from the rest, or from the data."""
 
-    model_name_or_path: str = "sentence-transformers/all-MiniLM-L6-v2"
+    model_name_or_path: str = _Unnamed(ENGLISH_ENCODER)
+    allow_unknown_tokens: bool = False
     tokenizer_name: str | None = None
     model_revision: str | None = None
     cache_dir: str | None = None
     token: str | None = None
 
+    recipe: str = "auto"
+    pooling: str | None = None
+    text_prefix: str | None = None
+    folds: int | None = None
     architecture: str | None = None
     question_layout: str | None = None
     head_dropout: float | None = None
@@ -70,7 +86,7 @@ class UnifyTrainingArguments(TrainingArguments):
 
     learning_rate: float | None = None
     num_train_epochs: float | None = None
-    per_device_train_batch_size: int = 32
+    per_device_train_batch_size: int | None = None
     per_device_eval_batch_size: int | None = None
     warmup_steps: float = 0.06
     weight_decay: float = 0.01
@@ -90,6 +106,19 @@ class UnifyTrainingArguments(TrainingArguments):
 
     def __post_init__(self) -> None:
         self._check()
+        self.left_open = frozenset(
+            field.name for field in fields(self) if isinstance(getattr(self, field.name), _Unnamed | None)
+        )
+        self.needs_validation: bool = (
+            any(getattr(self, name) not in (None, "no") for name in _NEED_VALIDATION)
+            or bool(self.load_best_model_at_end or self.eval_on_start)
+            or self.save_strategy == "best"
+            or self.lr_scheduler_type in ("reduce_lr_on_plateau", "greedy")
+        )
+        self.model_name_or_path = str(self.model_name_or_path)
+        self.per_device_train_batch_size = self.per_device_train_batch_size or BATCH_SIZE
+        if self.disable_tqdm is None:
+            self.disable_tqdm: bool | None = not (sys.stderr.isatty() or "ipykernel" in sys.modules)
         if self.max_steps > 0 and self.num_train_epochs is None:
             self.num_train_epochs = 1  # Trainer wants a number here, though max_steps overrules it.
         self._choose_schedule()
@@ -107,6 +136,8 @@ class UnifyTrainingArguments(TrainingArguments):
 
     def _check(self) -> None:
         for name, options in (
+            ("recipe", RECIPES),
+            ("pooling", POOLINGS),
             ("architecture", ARCHITECTURES),
             ("question_layout", QUESTION_LAYOUTS),
             ("mixing", MIXINGS),
@@ -119,6 +150,8 @@ class UnifyTrainingArguments(TrainingArguments):
         for name in ("learning_rate", "head_learning_rate", "head_layers", "head_dropout", "seed", "data_seed"):
             if (getattr(self, name) or 0) < 0:
                 raise UsageError(f"{name} cannot be negative, but is {getattr(self, name)}.")
+        if self.folds is not None and self.folds < 2:
+            raise UsageError(f"folds must be 2 or more, but is {self.folds}.")
         if (self.head_dropout or 0) >= 1:
             raise UsageError(f"head_dropout must be below 1, but is {self.head_dropout}.")
         for name, default in _UNSUPPORTED.items():
@@ -146,7 +179,7 @@ class UnifyTrainingArguments(TrainingArguments):
             self.load_best_model_at_end = self.eval_strategy != "no" and matched
         if self.metric_for_best_model is None and self.eval_strategy != "no":
             self.metric_for_best_model: str | None = "overall"
-        if self.greater_is_better is None and (self.metric_for_best_model or "").endswith("calibration_error"):
+        if self.greater_is_better is None and (self.metric_for_best_model or "").endswith(("calibration_error", "mae")):
             self.greater_is_better: bool | None = False
 
     def _choose_hardware(self) -> None:
@@ -169,7 +202,11 @@ class UnifyTrainingArguments(TrainingArguments):
 
     @property
     def eval_batch_size(self) -> int:
-        return self.per_device_eval_batch_size or self.per_device_train_batch_size
+        return self.per_device_eval_batch_size or self.per_device_train_batch_size or BATCH_SIZE
+
+    @property
+    def leaves_encoder_open(self) -> bool:
+        return {"model_name_or_path", "tokenizer_name"} <= self.left_open and self.model_name_or_path == ENGLISH_ENCODER
 
     @property
     def rows_seed(self) -> int:
@@ -184,14 +221,3 @@ class UnifyTrainingArguments(TrainingArguments):
     def to_dict(self) -> dict[str, Any]:
         """Trackers receive this, and Trainer hides only the fields whose names end in `_token`."""
         return dict(super().to_dict()) | {"token": "<TOKEN>"}
-
-    def choose_rates_and_epochs(self, hidden_size: int, updates_an_epoch: int) -> None:
-        """Narrow encoders take larger steps, new heads larger ones still, and small data sets more epochs."""
-        if self.learning_rate is None:
-            by_width = 1e-4 if hidden_size <= 512 else 3e-5 if hidden_size <= 768 else 1e-5
-            self.learning_rate = 1e-3 if self.freeze_encoder else by_width * (10 if self.lora_rank else 1)
-        if self.head_learning_rate is None:
-            faster = max(self.learning_rate, min(20 * self.learning_rate, 2e-3))
-            self.head_learning_rate = self.learning_rate if self.freeze_encoder else faster
-        if self.num_train_epochs is None:
-            self.num_train_epochs = min(20, max(3, -(-300 // max(1, updates_an_epoch))))

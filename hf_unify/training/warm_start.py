@@ -6,6 +6,7 @@ from typing import Any
 
 from ..data.prepare import TaskData, prepare_tasks
 from ..data.source import Source
+from ..data.splitting import SplitRules
 from ..modeling.cells import label_key, parse_number, parse_truth
 from ..modeling.configuration import QAHeadConfig
 from ..modeling.errors import UsageError, listing
@@ -15,7 +16,7 @@ from ..modeling.task import Task
 
 # These describe one run's files and loss, so a later run does not inherit them.
 _OF_ONE_RUN = ("text_columns", "label_column", "id_column", "weight", "class_weight")
-_OF_THE_LABELS = ("labels", "label_values", "label_descriptions", "ordered")
+_OF_THE_LABELS = ("labels", "label_values", "label_descriptions", "positive_label", "ordered")
 
 
 @dataclass
@@ -78,10 +79,10 @@ def _in_saved_order(task: Task, saved: Task) -> Task:
 
 
 def prepare_from(
-    start: Start, pairs: list[tuple[Task, Source]], seed: int, trains: bool
+    start: Start, pairs: list[tuple[Task, Source]], rules: SplitRules, trains: bool
 ) -> tuple[list[TaskData], dict[str, str]]:
     """The tasks' data, and for each task that continues one of the checkpoint's, the name of that one."""
-    saved, merged = start.tasks, []
+    saved, merged, seed = start.tasks, [], rules.seed
     origins: dict[str, str] = {}
     for task, source in pairs:
         # A stock checkpoint's one head has no name, so it goes to the first task that it fits.
@@ -95,7 +96,7 @@ def prepare_from(
         if origin is not None and heir is not None:
             origins[task.name] = origin.name
         merged.append((heir or task, source))
-    return _prepare_with_guests(merged, saved, seed), origins
+    return _prepare_with_guests(merged, saved, rules), origins
 
 
 def _settled(task: Task, source: Source, seed: int) -> Task:
@@ -145,9 +146,9 @@ def _on_stock_head(task: Task, stock: Task, source: Source, seed: int) -> Task |
     return replace(_in_saved_order(heir, stock), max_seq_length=task.max_seq_length)
 
 
-def _prepare_with_guests(pairs: list[tuple[Task, Source]], saved: dict[str, Task], seed: int) -> list[TaskData]:
+def _prepare_with_guests(pairs: list[tuple[Task, Source]], saved: dict[str, Task], rules: SplitRules) -> list[TaskData]:
     """A task with `scored_as` is read with the labels of the task whose head it evaluates."""
-    prepared = prepare_tasks([pair for pair in pairs if not pair[0].scored_as], seed)
+    prepared = prepare_tasks([pair for pair in pairs if not pair[0].scored_as], rules)
     hosts = saved | {data.task.name: data.task for data in prepared}
     guests = []
     for task, source in (pair for pair in pairs if pair[0].scored_as):
@@ -156,4 +157,4 @@ def _prepare_with_guests(pairs: list[tuple[Task, Source]], saved: dict[str, Task
                 f"Task {task.name!r}: scored_as must name another task, and leaves no use for a train_file."
             )
         guests.append((_inherit(task, hosts[task.scored_as], trains=False), replace(source, train_split=None)))
-    return prepared + prepare_tasks(guests, seed)
+    return prepared + prepare_tasks(guests, rules)

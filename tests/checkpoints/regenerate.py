@@ -36,8 +36,12 @@ def main():
         for name in SPAN_HEADS
     ]
     variants = {
-        "multi_head": (MultiHeadModel, sentence + spans, {"head_layers": 1}),
-        "shared": (QAHeadModel, sentence + spans[:1], {"question_layout": "shared"}),
+        "multi_head": (
+            MultiHeadModel,
+            sentence + spans,
+            {"head_layers": 1, "pooling": "mean", "text_prefix": "about: "},
+        ),
+        "shared": (QAHeadModel, sentence + spans[:1], {"question_layout": "shared", "pooling": "mean"}),
         "separate": (QAHeadModel, sentence + spans[:1], {"question_layout": "separate"}),
         "span": (SpanModel, spans[:1], {}),
     }

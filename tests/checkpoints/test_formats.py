@@ -30,11 +30,13 @@ for folder in sys.argv[1:]:
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_format_1_gives_the_answers_it_was_saved_with(variant):
-    predictor = Predictor.from_pretrained(FORMAT_1 / variant, "cpu")
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_gives_the_answers_it_was_saved_with(variant, version):
+    folder = FORMAT_1.with_name(f"format_{version}") / variant
+    predictor = Predictor.from_pretrained(folder, "cpu")
 
-    assert (type(predictor.model).__name__, predictor.model.config.format_version) == (VARIANTS[variant], 1)
-    assert answers(predictor) == close_to(json.loads((FORMAT_1 / variant / "expected.json").read_text()), 1e-4)
+    assert (type(predictor.model).__name__, predictor.model.config.format_version) == (VARIANTS[variant], version)
+    assert answers(predictor) == close_to(json.loads((folder / "expected.json").read_text()), 1e-4)
 
 
 def test_a_newer_format_is_refused(cli, write_config, tmp_path):

@@ -188,9 +188,9 @@ def test_one_file_is_enough_and_predictions_keep_every_row(cli, encoder_folder, 
         "--max_steps",
         4,
     )
-    assert "held out 9 of the 90 rows" in result.err
+    assert "trains on all the rows" in result.err
     assert "label_column 'topic'" in result.err
-    assert result.out.split()[:6] == ["Task", "Metric", "Score", "Majority", "label", "accuracy"]
+    assert result.out.splitlines()[1].split()[:3] == ["label", "validation", "accuracy"]
 
     rows = [
         {"id": "007", "text": "=1+1", "note": "a"},

@@ -45,6 +45,19 @@ def assert_same_scores(model, name, folder):
     assert found == close_to([record.get("scores", {name: record["prediction"]}) for record in records], 1e-4)
 
 
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "distilbert", "electra"])
+def test_a_model_that_reads_the_mean_exports_too(encoder_folder, tmp_path, family):
+    model = random_model(encoder_folder(family), pooling="mean")
+    for task in TASKS[: -1 if family in TANH_FAMILIES else -2]:
+        export(model, tmp_path / task.name, task.name)
+        assert_same_scores(model, task.name, tmp_path / task.name)
+
+
+def test_an_encoder_that_cannot_average_is_refused_with_the_cure(encoder_folder, tmp_path):
+    with pytest.raises(UsageError, match="pooling: cls"):
+        export(random_model(encoder_folder("mpnet"), pooling="mean"), tmp_path, "topic")
+
+
 @pytest.mark.parametrize("family", [*TANH_FAMILIES, "distilbert", "electra"])
 def test_stock_classes_give_our_scores(encoder_folder, tmp_path, family):
     model = random_model(encoder_folder(family))
@@ -93,8 +106,11 @@ def test_other_heads_are_refused_with_the_reason(encoder_folder, tmp_path, famil
 
 
 def test_the_command_says_what_it_leaves_behind_and_what_it_cannot_do(cli, trained, predictor, tmp_path):
-    status, said, _ = cli("export", trained("multi_head"), tmp_path / "mood", "--stock", "--task", "mood")
-    assert status == 0 and f"above {predictor('multi_head').tasks['mood'].threshold:.6g}" in said
+    model = load_model(str(trained("multi_head")))
+    model.set_task(replace(model.tasks["mood"], threshold=0.37))
+    model.save_pretrained(tmp_path / "model")
+    status, said, _ = cli("export", tmp_path / "model", tmp_path / "mood", "--stock", "--task", "mood")
+    assert status == 0 and "above 0.37" in said
     assert_same_scores(predictor("multi_head").model, "mood", tmp_path / "mood")
     assert not list((tmp_path / "mood").glob("*.py"))
 

@@ -199,7 +199,7 @@ def test_a_full_disk_leaves_the_model_that_a_run_goes_on_from_in_place(config, u
 
 def test_the_best_checkpoint_is_kept_with_every_tensor(train, out, monkeypatch):
     script_scores(monkeypatch, {3: 0.6, 6: 0.8, 9: 0.7})
-    assert train("--max_steps", 9).status == 0
+    assert train("--max_steps", 9, "--load_best_model_at_end").status == 0
     assert checkpoint_steps(out) == [6, 9]
     assert_same_weights(weights(out), weights(out / "checkpoint-6"))
     last = weights(out / "checkpoint-9")
@@ -208,7 +208,7 @@ def test_the_best_checkpoint_is_kept_with_every_tensor(train, out, monkeypatch):
 
 def test_a_head_that_the_best_checkpoint_had_not_reached_stays_marked_untrained(train, out, monkeypatch):
     script_scores(monkeypatch, {1: 0.9, 2: 0.1, 3: 0.1})
-    flags = ("--max_steps", 3, "--save_steps", 1)
+    flags = ("--max_steps", 3, "--save_steps", 1, "--load_best_model_at_end")
     with Signal(SIGINT, 1).arm():
         train(*flags)
     assert train(*flags, *RESUME).status == 0

@@ -113,7 +113,7 @@ def test_the_best_checkpoints_adapters_are_the_ones_merged(cli, config, tmp_path
         "score",
         lambda self, *args: score(self, *args) | {"eval_overall": -abs(self.state.global_step - 6)},
     )
-    assert cli("train", config, "--output_dir", tmp_path, "--max_steps", 9).status == 0
+    assert cli("train", config, "--output_dir", tmp_path, "--max_steps", 9, "--load_best_model_at_end").status == 0
     assert_same_weights(weights(tmp_path), weights(tmp_path / "checkpoint-6"))
 
 

@@ -81,7 +81,7 @@ def test_accumulated_batches_make_the_same_update_as_one(make_trainer):
 @pytest.mark.parametrize("weight", [0, 1, 3])
 def test_a_tasks_weight_scales_its_step_even_when_that_is_clipped(make_trainer, weight):
     task = Task("mood", label_column="mood", text_columns="text", weight=weight)
-    options = {"optim": "sgd", "learning_rate": 1, "warmup_steps": 0, "weight_decay": 0}
+    options = {"optim": "sgd", "learning_rate": 1, "warmup_steps": 0, "weight_decay": 0, "recipe": "plain"}
     trainer = make_trainer([task], max_steps=1, max_grad_norm=0.01, **options)
     before = weights(trainer)
     trainer.train()

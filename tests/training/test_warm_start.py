@@ -8,6 +8,7 @@ from transformers import AutoModelForSequenceClassification
 
 from hf_unify import MultiHeadModel, Predictor
 from tests import tiny
+from tests.hub.answers import close_to
 
 
 @pytest.mark.parametrize("variant", ["multi_head", "shared", "separate"])
@@ -26,7 +27,9 @@ def test_new_tasks_and_labels_leave_what_the_model_knew(cli, trained, tmp_path, 
         "Is it about {label}?",
     )
     for task, inputs in (("mood", ["good soup"]), ("where", tiny.span_rows(2))):
-        assert new.predict(task, inputs) == old.predict(task, inputs)
+        # The weights are equal, but lie elsewhere in their file, and a product's last bit depends on their alignment.
+        assert new.predict(task, inputs) == close_to(old.predict(task, inputs), 1e-6)
+    torch.testing.assert_close(new.model.encoder.state_dict(), old.model.encoder.state_dict(), atol=0, rtol=0)
     before, after = (
         predictor.answerer.sentence_logits(
             [predictor.tasks["topic"]], predictor.model.featurizer.rows(["soup"], None, 9)
@@ -152,7 +155,8 @@ def test_tasks_that_are_left_untrained_or_lose_their_head_are_named(cli, trained
     config = write_config(
         tmp_path, ["mood"], model_name_or_path=str(trained("shared")), max_steps=1, overwrite_output_dir=True
     )
-    assert "moves what 'topic', 'tags', 'match', 'where' rely on" in cli("train", config).err
+    assert "Holding the answers of 'topic', 'tags', 'match', 'where'" in cli("train", config).err
+    assert "'topic', 'tags', 'match', 'where' may get worse" in cli("train", config, "--recipe", "plain").err
     assert (
         "no head for the checkpoint's 'topic', 'tags', 'match'"
         in cli("train", config, "--question_layout", "separate").err

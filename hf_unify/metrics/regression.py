@@ -21,3 +21,10 @@ class Spearmanr(Pearson):
 
     def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
         return super().score(stats.rankdata(predictions), stats.rankdata(references))
+
+
+class Mae(ArrayMetric):
+    description = "The mean absolute error, in the scores' own unit."
+
+    def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
+        return np.abs(predictions - references).mean()
