@@ -58,9 +58,9 @@ def labelled_set(data_dir: Path, name: str, for_tuning: bool = False, train_file
     own = train if train_file is None else _table(data_dir / name / train_file)
     if for_tuning:
         test = (
-            train.sample(600, random_state=0)
+            train.sample(_TEST_ROWS, random_state=0)
             if train_file is None
-            else train[~train.text.isin(own.text)].sample(600, random_state=0)
+            else train[~train.text.isin(own.text)].sample(_TEST_ROWS, random_state=0)
         )
         own = own[~own.text.isin(test.text)]
     is_whole = train_file is not None or len(test) <= _TEST_ROWS

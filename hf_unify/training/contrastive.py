@@ -46,4 +46,4 @@ def contrastive_loss(features: torch.Tensor, classes: torch.Tensor) -> torch.Ten
     log_shares = (unit @ unit.T / _TEMPERATURE).masked_fill(itself, MASKED).log_softmax(1)
     alike = (classes[:, None] == classes) & ~itself
     counts = alike.sum(1)
-    return -((log_shares * alike).sum(1) / counts.clamp(min=1)).sum() / (counts > 0).sum().clamp(min=1)
+    return -((log_shares * alike).sum(1) / counts.clamp(min=1)).mean()
