@@ -21,6 +21,8 @@ _TEMPERATURE = 0.2
 # The loss has half its weight at this many rows for each label, and fades beyond.
 _HALF_WEIGHT_ROWS = 64
 _LEAST_WEIGHT = 0.25
+# With more labels than a batch has rows, few rows meet another of their label, and the loss does harm.
+_MOST_LABELS = 32
 
 
 def contrastive_weight(model: UnifyModel, task: Task, rows: int) -> float:
@@ -29,7 +31,8 @@ def contrastive_weight(model: UnifyModel, task: Task, rows: int) -> float:
     if not (isinstance(kind_of(task), SingleLabelKind) and reads_text_alone and model.config.pooling == "mean"):
         return 0.0
     weight = 1 / (1 + (rows / len(task.labels or ()) / _HALF_WEIGHT_ROWS) ** 2)
-    return weight if weight >= _LEAST_WEIGHT and not model.encoder_is_frozen else 0.0
+    has_pairs = len(task.labels or ()) <= _MOST_LABELS
+    return weight if weight >= _LEAST_WEIGHT and has_pairs and not model.encoder_is_frozen else 0.0
 
 
 @contextmanager

@@ -25,7 +25,7 @@ _NAMES_HELP_UP_TO = 32
 # Cross-validation solves 24 probes, which past this many rows times labels would take longer than an epoch.
 _MOST_CROSS_VALIDATED = 500_000
 # A probe gets its own rows right with confidence, which would leave the encoder no gradient to learn from.
-_SOFTENING = 0.4
+_SOFTENING = 0.6
 # Keeps the question head's weights small where two questions mean nearly the same.
 _DAMPING = 0.01
 

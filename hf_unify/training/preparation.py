@@ -109,6 +109,9 @@ def prepare(
 
         model_class, options = _architecture(args, start, found)
         options |= _reading(args, start_name, start, takes_stock_head=bool(origins))
+        if args.recipe == "auto" and options["pooling"] == "mean":
+            # Dropout would only blur a head that starts as a probe.
+            options.setdefault("head_dropout", 0.0)
         for entry in found:
             given = entry.task if entry.task.name in origins else adjust(entry.task)
             given = _for_rare_labels(given, entry) if args.recipe == "auto" else given
