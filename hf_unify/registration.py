@@ -25,15 +25,19 @@ def _register_models() -> None:
 class _OnFirstUse(dict[str, Any]):
     """AutoConfig's table of outside classes. It knows our names at once, and loads our classes when one is read."""
 
-    def __getitem__(self, model_type: str) -> Any:
-        if model_type in _MODEL_TYPES and super().__getitem__(model_type) is None:
-            _register_models()
-        return super().__getitem__(model_type)
+    def __contains__(self, model_type: object) -> bool:
+        return model_type in _MODEL_TYPES or super().__contains__(model_type)
+
+    def __missing__(self, model_type: str) -> Any:
+        if model_type not in _MODEL_TYPES:
+            raise KeyError(model_type)
+        _register_models()
+        return self.get(model_type)
 
 
 def _announce(auto_config: ModuleType) -> None:
     table = auto_config.CONFIG_MAPPING
-    table._extra_content = _OnFirstUse(dict.fromkeys(_MODEL_TYPES) | table._extra_content)
+    table._extra_content = _OnFirstUse(table._extra_content)
 
 
 class _AfterImport(MetaPathFinder):

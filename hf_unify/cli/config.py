@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..data.glue import glue_tasks
-from ..data.source import Source
+from ..data.source import SPLITS, Source
 from ..modeling.errors import UsageError, require_choice, suggestion
 from ..modeling.loading import read_config
 from ..modeling.task import Task
 from ..training.run import STAGES, Run
 from ..training.training_args import UnifyTrainingArguments
 from ..training.warm_start import Start
-from .settings import Settings, merged, parse_command_line, read_settings
+from .settings import FILE_KEYS, Settings, merged, parse_command_line, read_settings
 from .stock_flags import STOCK_KEYS, in_our_terms, with_stock_defaults
 from .values import field_types, typed, typed_fields
 
-_FILE_KEYS = ("train_file", "validation_file", "test_file")
-_TASK_KEYS = (field_types(Task).keys() | field_types(Source).keys()) - {"name", "fitted", "open_labels"}
+_TASK_KEYS = (field_types(Task).keys() | field_types(Source).keys()) - {"name", "fitted", "open_labels", "unread"}
 _TOP_KEYS = {
     *field_types(UnifyTrainingArguments),
     *_TASK_KEYS,
@@ -57,9 +57,17 @@ def _checked(settings: Settings, where: str) -> Settings:
 
 def _located(settings: Settings, folder: Path) -> Settings:
     """With its data paths, and those of its tasks, starting at `folder`."""
-    located: Settings = {
-        key: str(folder / Path(settings[key]).expanduser()) for key in _FILE_KEYS if isinstance(settings.get(key), str)
-    }
+
+    def at(paths: Any) -> Any:
+        return (
+            [*map(at, paths)]
+            if isinstance(paths, list)
+            else str(folder / Path(paths).expanduser())
+            if isinstance(paths, str)
+            else paths
+        )
+
+    located: Settings = {key: at(settings[key]) for key in FILE_KEYS if key in settings}
     name = settings.get("dataset_name")
     located |= {"dataset_name": str(folder / name)} if isinstance(name, str) and (folder / name).is_dir() else {}
     located |= (
@@ -108,7 +116,7 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
     presets = _presets(settings, data_dir)
     names = _task_names(saved, flags, list(presets))
     if not names:
-        if not settings.keys() & {*_FILE_KEYS, "dataset_name"}:
+        if not settings.keys() & {*FILE_KEYS, "dataset_name"}:
             raise UsageError(
                 "There is nothing to read. Give a config with tasks, or --train_file, --dataset_name or --task_name."
             )
@@ -123,14 +131,16 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
     for name in names:
         task, source = _layered_task(name, presets.get(name), settings, saved, flags)
         pairs.append((task, _for_stages(source, stages, args)))
-    return Run(args, [pair for pair in pairs if _has_data(pair[1])] or pairs, stages, is_stock)
+    return Run(
+        args, [pair for pair in pairs if _has_data(pair[1])] or pairs, stages, is_stock, settings.keys() & _TASK_KEYS
+    )
 
 
 def _task_names(saved: Settings, flags: Settings, presets: list[str]) -> list[str]:
     settings = merged(saved, flags)
     known = [*presets, *saved.get("tasks", {})]
     for name, own in flags.get("tasks", {}).items():
-        if known and name not in known and not own.keys() & {*_FILE_KEYS, "dataset_name"}:
+        if known and name not in known and not own.keys() & {*FILE_KEYS, "dataset_name"}:
             raise UsageError(f"The flags name the unknown task {name!r}. {suggestion(name, known)}")
     names = list(dict.fromkeys([*presets, *settings.get("tasks", {})]))
     if only := typed("only_tasks", settings.get("only_tasks"), list[str] | None, ""):
@@ -155,14 +165,16 @@ def _layered_task(
 
 
 def _has_data(source: Source) -> bool:
-    return source.dataset_name is not None or any(getattr(source, key) is not None for key in _FILE_KEYS)
+    return source.dataset_name is not None or any(
+        source.file(split) is not None for split in SPLITS if split not in source.unread
+    )
 
 
 def _for_stages(source: Source, stages: dict[str, bool], args: UnifyTrainingArguments) -> Source:
     """Without the splits that no stage will read."""
     unread = ["test"] if stages.get("predict") is False else []
     unread += ["validation"] if stages.get("eval") is False and not args.do_eval else []
-    return replace(source, **{f"{split}_file": None for split in unread})  # type: ignore[arg-type]
+    return replace(source, unread=tuple(unread))
 
 
 def _presets(settings: Settings, data_dir: Path | None) -> dict[str, tuple[Task, Source]]:

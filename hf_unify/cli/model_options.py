@@ -28,6 +28,7 @@ def model_parser(command: str, description: str) -> argparse.ArgumentParser:
     parser.add_argument("--precision", choices=("fp32", "bf16", "fp16"), help="default: the fastest that is native")
     parser.add_argument("--device", help="default: a GPU if there is one")
     parser.add_argument("--batch_size", type=positive, help="the most sequences in a pass; default: by their tokens")
+    parser.add_argument("--trust_remote_code", action="store_true", help="run the code that the encoder brings")
     task = parser.add_argument_group("in place of what the model saved")
     task.add_argument("--text_columns", nargs="+")
     task.add_argument("--label_column")
@@ -56,11 +57,13 @@ def task_overrides(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_predictor(options: argparse.Namespace) -> "Predictor":
-    from pathlib import Path
-
     from ..data.files import require_path
+    from ..data.readers import paths_of
 
-    require_path(Path(options.file).expanduser())
+    require_path(paths_of(options.file)[0])
+    from ..fast.process import use_all_cores
     from ..inference.predictor import Predictor
 
-    return Predictor.from_pretrained(options.model, options.device, options.precision, options.batch_size)
+    use_all_cores()
+    trust = {"trust_remote_code": True} if options.trust_remote_code else {}
+    return Predictor.from_pretrained(options.model, options.device, options.precision, options.batch_size, **trust)

@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,9 @@ from ..modeling.errors import UsageError, listing
 
 Settings = dict[str, Any]
 
+FILE_KEYS = ("train_file", "validation_file", "test_file")
+_MOST_CHARACTERS, _MOST_VALUES, _DEEPEST = 2_000_000, 200_000, 32
+
 
 class _TextLoader(yaml.BaseLoader):
     """Leaves every value as text for its key's type to read. YAML 1.1 would turn the label `no` into False."""
@@ -20,15 +25,45 @@ class _TextLoader(yaml.BaseLoader):
         return None if node.style is None and node.value in ("", "~", "null") else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        if twice := sorted({str(key) for key in keys if keys.count(key) > 1}):
+        keys = Counter(str(key.value) if isinstance(key, yaml.ScalarNode) else id(key) for key, _ in node.value)
+        if twice := sorted(str(key) for key, count in keys.items() if count > 1):
             raise yaml.MarkedYAMLError(problem=f"{listing(twice)} stands twice", problem_mark=node.start_mark)
         mapping = super().construct_mapping(node, deep)
-        return {**mapping.pop("<<", {}), **mapping}
+        bases = mapping.pop("<<", [])
+        bases = bases if isinstance(bases, list) else [bases]
+        if not all(isinstance(base, dict) for base in bases):
+            raise yaml.MarkedYAMLError(problem="<< takes a mapping or a list of them", problem_mark=node.start_mark)
+        # Of several, the first wins.
+        return {key: value for base in (*reversed(bases), mapping) for key, value in base.items()}
+
+
+def _within_limits(parse: Callable[[str], Any], text: str) -> Any:
+    """A few aliases of aliases can stand for a billion values."""
+    refusal = UsageError(
+        f"A config may have {_MOST_CHARACTERS:,} characters, and {_MOST_VALUES:,} values nested {_DEEPEST} deep, with "
+        "its aliases written out. This one has more."
+    )
+    if len(text) > _MOST_CHARACTERS:
+        raise refusal
+    try:
+        settings = parse(text)
+    except RecursionError:
+        raise refusal from None
+    level, count = [settings], 0
+    for _ in range(_DEEPEST):
+        inner = (
+            value.values() if isinstance(value, dict) else value for value in level if isinstance(value, dict | list)
+        )
+        level = list(islice(chain.from_iterable(inner), _MOST_VALUES + 1))
+        if (count := count + len(level)) > _MOST_VALUES:
+            break
+    if level:
+        raise refusal
+    return settings
 
 
 def parse_yaml(text: str) -> Any:
-    return yaml.load(text, _TextLoader)
+    return _within_limits(lambda text: yaml.load(text, _TextLoader), text)
 
 
 def read_settings(path: Path, extending: tuple[Path, ...] = ()) -> Settings:
@@ -36,10 +71,13 @@ def read_settings(path: Path, extending: tuple[Path, ...] = ()) -> Settings:
     if path.resolve() in extending:
         raise UsageError(f"{path} extends itself.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        settings = json.loads(text) if path.suffix.lower() == ".json" else parse_yaml(text)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_MOST_CHARACTERS + 1)
+        settings = _within_limits(json.loads, text) if path.suffix.lower() == ".json" else parse_yaml(text)
     except OSError as error:
         raise UsageError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except UsageError as error:
+        raise UsageError(f"{path}: {error} For a data file, use --train_file.") from None
     except (ValueError, yaml.YAMLError) as error:
         raise UsageError(f"{path} is not valid YAML or JSON: {' '.join(str(error).split())}") from None
     if not isinstance(settings, dict):
@@ -60,6 +98,7 @@ def parse_command_line(argv: Sequence[str]) -> tuple[Path | None, Settings]:
     arguments = list(argv)
     path = Path(arguments.pop(0)).expanduser() if arguments and not _is_flag(arguments[0]) else None
     flags: Settings = {}
+    files: dict[str, list[str]] = {}
     while arguments:
         argument = arguments.pop(0)
         if not _is_flag(argument):
@@ -68,6 +107,9 @@ def parse_command_line(argv: Sequence[str]) -> tuple[Path | None, Settings]:
         values = [value] if equals else []
         while arguments and not equals and not _is_flag(arguments[0]):
             values.append(arguments.pop(0))
+        if name.replace("-", "_").endswith(FILE_KEYS):
+            # Any other flag that is repeated takes its last value.
+            values = files[name] = files.get(name, []) + values
         flags = merged(flags, nested(name, values[0] if len(values) == 1 else values or True))
     return path, flags
 

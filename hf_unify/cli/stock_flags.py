@@ -1,4 +1,4 @@
-"""Command lines written for run_glue.py and run_qa.py."""
+"""Command lines written for run_glue.py, run_classification.py and run_qa.py."""
 
 from ..modeling.errors import UsageError
 from .settings import Settings
@@ -29,13 +29,22 @@ _RENAMED = {
     "per_gpu_train_batch_size": "per_device_train_batch_size",
     "per_gpu_eval_batch_size": "per_device_eval_batch_size",
     "use_auth_token": "token",
+    "text_column_names": "text_columns",
+    "text_column_delimiter": "text_separator",
+    "label_column_name": "label_column",
+    "train_split_name": "train_split",
+    "validation_split_name": "validation_split",
+    "test_split_name": "test_split",
+    "metric_name": "metric",
+    "shuffle_train_dataset": "shuffle_before_cap",
+    "shuffle_seed": "data_seed",
 }
 # What these ask for, the fast path does anyway or has no need of.
 _WITHOUT_EFFECT = (
     *("pad_to_max_length", "use_fast_tokenizer", "ignore_mismatched_sizes", "preprocessing_num_workers"),
-    *("group_by_length", "trust_remote_code", "logging_dir", "save_safetensors"),
+    *("group_by_length", "logging_dir", "save_safetensors", "remove_columns", "remove_splits"),
 )
-STOCK_KEYS = (*_RENAMED, *_WITHOUT_EFFECT, "warmup_ratio", "config_name")
+STOCK_KEYS = (*_RENAMED, *_WITHOUT_EFFECT, "warmup_ratio", "config_name", "do_regression")
 
 
 def in_our_terms(settings: Settings) -> Settings:
@@ -43,6 +52,11 @@ def in_our_terms(settings: Settings) -> Settings:
     ours = {_RENAMED.get(key, key): value for key, value in settings.items() if key not in _WITHOUT_EFFECT}
     if ours.get("train_sampling_strategy") == "group_by_length":
         del ours["train_sampling_strategy"]
+    if "text_column_names" in settings:
+        # run_classification.py joins even two columns.
+        ours.setdefault("text_separator", " ")
+    if typed("do_regression", ours.pop("do_regression", None), bool | None, ""):
+        ours["kind"] = "regression"
     if "warmup_ratio" in ours:
         ratio = typed("warmup_ratio", ours.pop("warmup_ratio"), float, "")
         if not 0 <= ratio <= 1:

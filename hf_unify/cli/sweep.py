@@ -9,10 +9,14 @@ from contextlib import redirect_stdout
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..modeling.errors import UsageError, listing
 from .main import guarded
 from .settings import Settings, merged, parse_command_line, read_settings
+
+if TYPE_CHECKING:
+    from ..training.run import Run
 
 USAGE = """usage: hf-unify sweep CONFIG [--key value ...]
 
@@ -20,7 +24,7 @@ Trains each run of the config's sweep section, for each seed, and writes one tab
 Run it again to go on: finished runs are skipped, and broken ones resume. Flags apply to every run,
 and --sweep.seeds 1 2 3 reaches into the section. docs/sweeps.md describes it."""
 
-# Holds a digest of the settings that a run finished with.
+# Holds a digest of the settings that a run finished with, and on a second line one of its data.
 _FINISHED = "finished.txt"
 # These change no result.
 _INCIDENTAL = ("output_dir", "run_name", "disable_tqdm", "num_threads", "report_to", "token", "hub_token", "cache_dir")
@@ -29,7 +33,8 @@ logger = logging.getLogger(__name__)
 
 
 def _train(saved: Settings, flags: Settings, path: Path) -> None:
-    from ..training.output_dir import checkpoints_in, discard
+    from ..training.output_dir import checkpoints_in
+    from ..training.own_files import discard, writing_into
     from ..training.run import execute
     from .config import build_run
 
@@ -37,8 +42,10 @@ def _train(saved: Settings, flags: Settings, path: Path) -> None:
         run = build_run(saved, flags | {"resume_from_checkpoint": "true", "overwrite_output_dir": True}, path)
         # A sweep compares learning curves, which take held-out rows.
         run.args.needs_validation = True
+        digests = f"{_digest(saved, flags)}\n{_data_digest(run)}"
         execute(run)
-        Path(run.args.output_dir, _FINISHED).write_text(_digest(saved, flags))
+        with writing_into(Path(run.args.output_dir)) as staging:
+            (staging / _FINISHED).write_text(digests)
         discard(Path(run.args.output_dir), checkpoints_in(run.args.output_dir))
 
     with redirect_stdout(sys.stderr):
@@ -48,6 +55,20 @@ def _train(saved: Settings, flags: Settings, path: Path) -> None:
 def _digest(saved: Settings, flags: Settings) -> str:
     settings = {key: value for key, value in merged(saved, flags).items() if key not in _INCIDENTAL}
     return sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
+def _data_digest(run: "Run") -> str:
+    from ..data.rows import load_splits
+
+    tables = [rows.fingerprint for _, source in run.tasks for rows in load_splits(source).values()]
+    return sha256(" ".join(tables).encode()).hexdigest()
+
+
+def _require_same(folder: Path, settings: str, run: "Run") -> None:
+    old_settings, *old_data = (folder / _FINISHED).read_text().split()
+    if old_settings != settings or (old_data and old_data != [_data_digest(run)]):
+        what = "data" if old_settings == settings else "settings"
+        raise UsageError(f"{folder} finished with other {what}. Remove it, or choose another output_dir.")
 
 
 def _succeeds(saved: Settings, flags: Settings, path: Path) -> bool:
@@ -70,6 +91,7 @@ def main(argv: Sequence[str]) -> None:
         print(USAGE)
         return
     from ..reporting.sweep_table import require_reported, write_tables
+    from ..training.own_files import locked, require_replaceable, writing_into
     from .config import build_run
     from .sweep_plan import Sweep
 
@@ -77,27 +99,29 @@ def main(argv: Sequence[str]) -> None:
     if path is None:
         raise UsageError("Name a config first: hf-unify sweep CONFIG.")
     saved = read_settings(path)
-    sweep = Sweep.read(merged(saved, flags).get("sweep"))
+    sweep = Sweep.read(merged(saved, flags).get("sweep"), merged(saved, flags).get("seed"))
     saved, flags = ({key: value for key, value in part.items() if key != "sweep"} for part in (saved, flags))
     folder = Path(str(merged(saved, flags).get("output_dir", f"runs/{path.stem}"))).expanduser()
     runs = [(run, merged(flags, run.overrides) | {"output_dir": str(run.folder)}) for run in sweep.plan(folder)]
     # A slip in the last run's settings should not wait for all the others to train.
     for run, overrides in runs:
-        build_run(saved, overrides, path)
-        if (run.folder / _FINISHED).exists() and (run.folder / _FINISHED).read_text() != _digest(saved, overrides):
-            raise UsageError(f"{run.folder} finished with other settings. Remove it, or choose another output_dir.")
+        built = build_run(saved, overrides, path)
+        if (run.folder / _FINISHED).exists():
+            _require_same(run.folder, _digest(saved, overrides), built)
+    require_replaceable(folder, ["results.md", "results.csv"])
 
     finished: dict[str, list[Path]] = {run.name: [] for run, _ in runs}
     failed = []
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, (run, overrides) in enumerate(runs, 1):
-        is_done = (run.folder / _FINISHED).exists()
-        logger.info("Run %d of %d: %s%s", number, len(runs), run.title, " (finished before)" if is_done else "")
-        if is_done or _succeeds({"run_name": run.title} | saved, overrides, path):
-            finished[run.name].append(run.folder)
-        else:
-            failed.append(run.title)
-        table = write_tables(folder, finished, len(set(sweep.seeds)), sweep.metrics, sweep.published)
+    with locked(folder):
+        for number, (run, overrides) in enumerate(runs, 1):
+            is_done = (run.folder / _FINISHED).exists()
+            logger.info("Run %d of %d: %s%s", number, len(runs), run.title, " (finished before)" if is_done else "")
+            if is_done or _succeeds({"run_name": run.title} | saved, overrides, path):
+                finished[run.name].append(run.folder)
+            else:
+                failed.append(run.title)
+            with writing_into(folder) as staging:
+                table = write_tables(staging, finished, len(set(sweep.seeds or ())), sweep.metrics, sweep.published)
     print(table, end="")
     if failed:
         raise UsageError(f"{len(failed)} of {len(runs)} runs failed, for the reasons above: {listing(failed)}.")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ..modeling.errors import UsageError, listing, require_choice
 from .settings import Settings, merged, nested
-from .values import field_types, typed_fields
+from .values import field_types, typed, typed_fields
 
 MAX_RUNS = 10_000
 
@@ -30,21 +30,28 @@ class Sweep:
 
     runs: dict[str, dict[str, Any] | None] = field(default_factory=dict)
     grid: dict[str, list[Any]] = field(default_factory=dict)
-    seeds: list[int] = field(default_factory=lambda: [42])
+    seeds: list[int] | None = None
     metrics: list[str] | None = None
     published: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, section: Any) -> "Sweep":
+    def read(cls, section: Any, seed: Any = None) -> "Sweep":
+        """`seed` is that of the config or of a flag."""
         if not isinstance(section, dict):
             raise UsageError("The config has no sweep section. Add one with runs, a grid or seeds.")
         for key in section:
             require_choice("key of the sweep", key, field_types(cls))
-        return cls(**typed_fields(cls, section, " of the sweep"))
+        sweep = cls(**typed_fields(cls, section, " of the sweep"))
+        in_runs = any("seed" in (run or {}) for run in sweep.runs.values())
+        if sum([sweep.seeds is not None, "seed" in sweep.grid, in_runs]) > 1:
+            raise UsageError("The sweep gives its seeds twice. Keep only one of seeds, the grid's seed and the runs'.")
+        if sweep.seeds is None:
+            sweep.seeds = typed("seed", sweep.grid.pop("seed", [42 if seed is None else seed]), list[int], "")
+        return sweep
 
     def variants(self) -> dict[str, Settings]:
         """Each setting's overrides, by its name in the table."""
-        count = max(1, len(self.runs)) * len(self.seeds)
+        count = max(1, len(self.runs)) * len(self.seeds or ())
         for values in self.grid.values():
             count *= len(values)
         if not 0 < count <= MAX_RUNS:
@@ -69,7 +76,11 @@ class Sweep:
         if len({str(path).lower() for path in folders.values()}) < len(folders):
             raise UsageError(f"Two of the runs {listing(variants)} would share a folder. Give them names under runs.")
         return [
-            PlannedRun(name, folders[name] / f"seed-{seed}", overrides | {"seed": seed})
-            for seed in dict.fromkeys(self.seeds)
+            PlannedRun(
+                name,
+                folders[name] / f"seed-{overrides.get('seed', seed)}",
+                overrides | {"seed": overrides.get("seed", seed)},
+            )
+            for seed in dict.fromkeys(self.seeds or ())
             for name, overrides in variants.items()
         ]

@@ -9,7 +9,7 @@ import yaml
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from ..modeling.errors import UsageError
-from .settings import Settings, parse_yaml
+from .settings import FILE_KEYS, Settings, parse_yaml
 
 _LENIENT = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True, allow_inf_nan=False)
 # Where a field takes more from a config than its annotation says, or less.
@@ -19,7 +19,8 @@ _TYPES: dict[str, Any] = {
     "column_names": list[str] | str | None,
     "resume_from_checkpoint": Annotated[bool | str | None, Field(union_mode="left_to_right")],
     "sheet": int | str | None,
-    **dict.fromkeys(("train_file", "validation_file", "test_file", "token"), str | None),
+    "token": str | None,
+    **dict.fromkeys(FILE_KEYS, str | list[str] | None),
 }
 # Their values are our own words, however they are typed.
 _KEYWORDS = ("kind", "metric", "loss", "span_head", "architecture", "question_layout", "mixing", "recipe", "pooling")
@@ -36,7 +37,7 @@ def _guessed(value: Any) -> Any:
         return {key: _guessed(inner) for key, inner in value.items()}
     if isinstance(value, list):
         return [_guessed(inner) for inner in value]
-    with suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError, RecursionError):
         return json.loads(value.lower() if value in ("True", "False") else value)
     return value
 
@@ -45,7 +46,7 @@ def typed(key: str, value: Any, annotation: Any, where: str) -> Any:
     adapter = TypeAdapter(annotation, config=_LENIENT)
     readings = [value.lower().replace("-", "_") if key in _KEYWORDS and isinstance(value, str) else value]
     if isinstance(value, str):
-        if value[:1] in ("[", "{") and key != "question":
+        if value[:1] in ("[", "{") and key not in ("question", "text_prefix", "text_separator", "label_separator"):
             with suppress(yaml.YAMLError):
                 readings.insert(0, parse_yaml(value))
         readings += [None] if value.lower() in ("none", "null") else [value.split(",")]

@@ -12,11 +12,13 @@ import pyarrow as pa
 from ..modeling.cells import is_blank, label_key, parse_number, parse_truth
 from ..modeling.errors import UsageError, listing
 from ..modeling.task import Task
+from .grid import NAMED_BY_A_ROW
 from .names import (
     ANSWER_NAMES,
     CONTEXT_NAMES,
     ID_NAMES,
     LABEL_NAMES,
+    START_NAMES,
     SURE_LABEL_NAMES,
     SURE_TEXT_NAMES,
     TEXT_NAMES,
@@ -24,16 +26,20 @@ from .names import (
     find_column,
     first_column,
     is_id_name,
+    is_label_name,
     is_unnamed,
     matching_columns,
     name_key,
     require_column,
 )
+from .values import holds_containers
 
 _SAMPLE_ROWS = 1000
 _WORD = re.compile(r"(?<!\S)[^\W\d_]")
 # A name of this many words is more likely the first row of a file without a header.
 _WORDS_OF_A_TEXT = 4
+# What Label Studio adds to each row.
+_TOOLS_FIELDS = ("annotator", "lead_time", "created_at", "updated_at")
 
 
 @dataclass
@@ -69,7 +75,7 @@ def input_columns(task: Task, first_batch: pa.Table, place: str) -> tuple[list[s
 def require_named_columns(overrides: Mapping[str, Any], column_names: list[str], place: str) -> None:
     """A saved name may give way to a guess, but not one that the user has just typed."""
     for option in ("text_columns", "label_column", "id_column"):
-        for name in _listed(overrides.get(option)):
+        for name in _parted(_listed(overrides.get(option)), column_names):
             require_column(name, column_names, place, option)
 
 
@@ -81,12 +87,18 @@ def _listed(named: object) -> list[str]:
     return [] if named is None else list(map(str, named)) if isinstance(named, list | tuple) else [str(named)]
 
 
+def _parted(names: list[str], columns: list[str]) -> list[str]:
+    """`a,b` names two columns, unless one is called so."""
+    return [part.strip() for name in names for part in ([name] if matching_columns(name, columns) else name.split(","))]
+
+
 class _Profile:
     """What the cells of one column look like."""
 
-    def __init__(self, column: pa.ChunkedArray) -> None:
-        self.is_text = column.type == pa.string()
+    def __init__(self, field: pa.Field, column: pa.ChunkedArray) -> None:
         self.cells = [cell for cell in texts_of(column) if not is_blank(cell)]
+        self.has_containers = holds_containers(field, self.cells)
+        self.is_text = column.type == pa.string() and not self.has_containers
         self.distinct = set(self.cells)
 
     @cached_property
@@ -121,12 +133,30 @@ class ColumnChooser:
         self.names: list[str] = table.column_names
 
     @cached_property
-    def profiles(self) -> dict[str, _Profile]:
+    def _sample(self) -> pa.Table:
         # Rows from all over, since files are often sorted by label.
         step = math.ceil(len(self.table) / 20) or 1
         size = min(step, _SAMPLE_ROWS // 20)
-        sample = pa.concat_tables([self.table.slice(at, size) for at in range(0, len(self.table) or 1, step)])
-        return {name: _Profile(sample[name]) for name in self.names}
+        return pa.concat_tables([self.table.slice(at, size) for at in range(0, len(self.table) or 1, step)])
+
+    def _profile(self, name: str) -> _Profile:
+        return _Profile(self.table.schema.field(name), self._sample[name])
+
+    @cached_property
+    def profiles(self) -> dict[str, _Profile]:
+        return {name: self._profile(name) for name in self.names}
+
+    def _inner(self, keys: Iterable[str]) -> list[str]:
+        """The fields of objects that have one of these names. No other such field is ever guessed."""
+        return [name for name in self.names if self._is_inner(name) and name_key(name.rpartition(".")[2]) in keys]
+
+    def _is_inner(self, name: str) -> bool:
+        return "." in name and name.partition(".")[0] in self.names
+
+    def _answers(self) -> str | None:
+        # Haystack's annotation tool calls the answer `text`.
+        is_haystacks = self._first(START_NAMES) and self._first(["context"])
+        return self._first([*ANSWER_NAMES, *(["text"] if is_haystacks else [])])
 
     def _first(self, names: Iterable[str]) -> str | None:
         return first_column(names, self.names, self.place)
@@ -134,13 +164,17 @@ class ColumnChooser:
     def _free(self, taken: Iterable[str | None]) -> list[str]:
         """The columns that are not taken, and are neither ids nor a row index."""
         keys = {name_key(name) for name in taken if name}
-        return [name for name in self.names if not (name_key(name) in keys or is_id_name(name) or is_unnamed(name))]
+        return [
+            name
+            for name in self.names
+            if not (name_key(name) in keys or is_id_name(name) or is_unnamed(name) or self._is_inner(name))
+        ]
 
     def holds_spans(self, task: Task) -> bool:
         """Whether the columns are those of extractive question answering."""
-        if task.label_column is not None and name_key(task.label_column) not in ANSWER_NAMES:
+        if task.label_column is not None and name_key(task.label_column) not in (*ANSWER_NAMES, self._answers()):
             return False
-        answers = self._first(ANSWER_NAMES)
+        answers = self._answers()
         if answers and pa.types.is_struct(self.table[answers].type):
             return True
         labelled_otherwise = task.label_column is None and self._first(sorted(SURE_LABEL_NAMES))
@@ -151,25 +185,39 @@ class ColumnChooser:
         return not (self.profiles[answers].cells and self.profiles[answers].is_marks)
 
     def texts(self, task: Task, strict: bool) -> list[str]:
-        saved = task.text_columns
-        if saved and not 1 <= len(saved) <= 2:
-            raise UsageError(f"text_columns takes one column or a pair, but is {listing(saved)}. Join some of them.")
+        found = self._texts(task, strict)
+        for name in found:
+            if self._profile(name).has_containers or pa.types.is_binary(self.table[name].type):
+                raise UsageError(
+                    f"In {self.place}, {name!r} holds lists, objects or bytes, not texts. Set text_columns, with dots "
+                    "for a field inside an object, as in data.text. Lists of words with a tag for each make a tagging "
+                    "task, which hf_unify does not train."
+                )
+        return found
+
+    def _texts(self, task: Task, strict: bool) -> list[str]:
+        saved = _parted(task.text_columns or [], self.names)
         if saved and (strict or has_columns(task, self.names)):
             return [require_column(name, self.names, self.place, "text_columns") for name in saved]
         if task.kind == "span":
             context = self._first(CONTEXT_NAMES) or "context"
             return [require_column(name, self.names, self.place, "text_columns") for name in ("question", context)]
         found = self._guess_texts(task)
-        if saved and len(found) != len(saved):
+        if saved and len(found) != len(saved) and not (task.joins_texts and self.names == found == ["text"]):
             raise UsageError(
                 f"The task {task.name!r} reads {listing(saved)}, but {self.place} has {listing(self.names)}. "
                 "Rename its columns, or set column_names if it has no header."
             )
         for name in found:
             require_column(name, self.names, self.place, "text_columns")
-            if len(name.split()) >= _WORDS_OF_A_TEXT:
+            if len(name.split()) >= _WORDS_OF_A_TEXT or not (strict or self._has_evident_header(task)):
                 raise self._no_header(name, "text_columns")
         return found
+
+    def _has_evident_header(self, task: Task) -> bool:
+        """With no label to give it away, a first row of data would pass for a header, and lose its answer."""
+        known = {*TEXT_NAMES, *LABEL_NAMES, *ID_NAMES, *map(name_key, [*label_columns(task), task.id_column or "id"])}
+        return self.table.schema.metadata != NAMED_BY_A_ROW or not known.isdisjoint(map(name_key, self.names))
 
     def _guess_texts(self, task: Task) -> list[str]:
         free = self._free([*label_columns(task), task.id_column, *SURE_LABEL_NAMES])
@@ -178,11 +226,13 @@ class ColumnChooser:
                 return found
         wordy = [name for name in free if self.profiles[name].has_words]
         sure = [name for name in free if name_key(name) in SURE_TEXT_NAMES]
+        sure = sure or self._inner(SURE_TEXT_NAMES)
         likely = [name for name in free if name_key(name) in TEXT_NAMES or self.profiles[name].is_prose]
         if self.pair_two_texts and len(wordy) == 2:
             return wordy
         not_labels = [name for name in wordy if name_key(name) not in LABEL_NAMES]
         found = sure or [name for name in likely if name_key(name) not in LABEL_NAMES] or likely or not_labels
+        found = found or self._inner(TEXT_NAMES) or [name for name in free if name_key(name) in ("tokens", "words")]
         if len(found) == 1 or (len(found) == 2 == len(task.text_columns or [])):
             return found
         cause = f"{listing(name[:40] for name in found)} could each be the text" if found else "no column holds text"
@@ -194,14 +244,17 @@ class ColumnChooser:
 
     def labels(self, task: Task, texts: list[str], strict: bool) -> list[str]:
         """The label columns, or none where the table has nothing that could be one."""
-        saved = label_columns(task)
+        saved = _parted(label_columns(task), self.names)
         if saved and (strict or all(matching_columns(name, self.names) for name in saved)):
             found = [require_column(name, self.names, self.place, "label_column") for name in saved]
             if both := set(found) & set(texts):
                 raise UsageError(f"{listing(both)} is both a text and the label. Correct label_column or text_columns.")
             return found
         if task.kind == "span":
-            return [name] if (name := self._first(ANSWER_NAMES)) else []
+            return [name] if (name := self._answers()) else []
+        if saved:
+            # Any other column may be another task's label.
+            return [name for name in self._free(texts) if is_label_name(name, task.name)][:1]
         found = self._guess_labels(task, texts)
         for name in found:
             require_column(name, self.names, self.place, "label_column")
@@ -215,7 +268,10 @@ class ColumnChooser:
         for keys in ({name_key(task.name)}, {"label"}, SURE_LABEL_NAMES):
             if len(found := [name for name in free if name_key(name) in keys]) == 1:
                 return found
-        filled = [name for name in free if self.profiles[name].cells]
+        if len(found := self._inner(SURE_LABEL_NAMES)) == 1:
+            return found
+        parents = {name.partition(".")[0] for name in texts} | ({"data"} if "data.text" in self.names else set())
+        filled = [name for name in free if self.profiles[name].cells and name not in {*parents, *_TOOLS_FIELDS}]
         marks = [name for name in filled if self.profiles[name].is_marks]
         if len(marks) > 1 and (task.kind == "multi_label" or (task.kind is None and marks == filled)):
             return marks

@@ -10,13 +10,13 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..modeling.errors import UsageError
-from .files import MAX_CELL_LENGTH, cell_too_long, extension, not_text, open_text
+from .files import MAX_CELL_LENGTH, cell_too_long, extension, lines_of, not_text, open_text
 from .grid import SAMPLE_ROWS, Header, Row, filled_width, find_header, grid_tables, usual
 from .names import TEXT_NAMES, name_key
 from .source import Source
 from .tally import Tally
 
-_DELIMITERS = "\t;,"
+_DELIMITERS = "\t;,|"
 # Stands for the delimiter of a file with one column, so that its commas stay text.
 _NO_DELIMITER = "\x1f"
 
@@ -44,10 +44,10 @@ class _Fit:
 
 
 def read_delimited(path: Path, source: Source, tally: Tally, batch_size: int) -> Iterator[pa.Table]:
-    tally.unit = "line"
+    tally.unit, tally.options = "line", ["column_names", "encoding", "delimiter", "quoting"]
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_LENGTH))
     with open_text(path, source.encoding) as file:
-        lines = list(islice(file, SAMPLE_ROWS))
+        lines = list(islice(lines_of(file, path), SAMPLE_ROWS))
     if lines and lines[0].count("\0") > len(lines[0]) // 4:
         raise not_text(str(path), source.encoding)
     is_txt = extension(path) == ".txt"
@@ -66,7 +66,7 @@ def read_delimited(path: Path, source: Source, tally: Tally, batch_size: int) ->
             if not dialect.quoted:
                 tally.remarks.append("quotes are read as part of the text (quoting: none)")
         with open_text(path, source.encoding) as file:
-            yield from grid_tables(_rows(file, dialect), header, str(path), tally, batch_size, ragged)
+            yield from grid_tables(_rows(lines_of(file, path), dialect), header, str(path), tally, batch_size, ragged)
     except _BrokenRowError as error:
         if error.too_long:
             raise cell_too_long(f"{path}, line {error.line}") from None
@@ -146,7 +146,7 @@ def _settle_quoting(path: Path, source: Source, quoted: _Dialect, header: Header
         with open_text(path, source.encoding) as file:
             try:
                 # The added line shows where the last row ends.
-                for line, cells in _rows(_with_last_line(file), dialect):
+                for line, cells in _rows(_with_last_line(lines_of(file, path)), dialect):
                     result.spans_lines |= line > last + 1
                     last = line
                     if line > header.line and (filled := filled_width(cells)):

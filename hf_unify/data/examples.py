@@ -41,9 +41,17 @@ class Examples(ABC):
     """Every row of a file with its texts and its target. `role` is "train", "validation" or "test"."""
 
     labelled: np.ndarray
+    # Where the labels are probabilities, those of each row: (rows, labels).
+    soft: np.ndarray | None = None
 
-    def __init__(self, rows: Rows, columns: Columns, source: Source) -> None:
-        self.rows, self.columns, self.source = rows, columns, source
+    def __init__(self, task: Task, rows: Rows, columns: Columns, source: Source) -> None:
+        self.task, self.rows, self.columns, self.source = task, rows, columns, source
+
+    def texts_in(self, batch: pa.Table) -> pa.Table:
+        """`text`, and perhaps `text_pair`."""
+        texts, pairs = self.task.texts_and_pairs([texts_of(batch[name]) for name in self.columns.texts])
+        columns = {"text": texts} | ({} if pairs is None else {"text_pair": pairs})
+        return pa.table({name: pa.array(column, pa.string()) for name, column in columns.items()})
 
     @abstractmethod
     def strata(self) -> np.ndarray:
@@ -98,29 +106,31 @@ class Examples(ABC):
             )
         made = self._made(used, role, seed, tally)
 
-        key = fingerprint("examples", self.rows.fingerprint, vars(self.columns), self._target_key(role), used, made)
+        reading = vars(self.columns), self.task.text_separator
+        key = fingerprint("examples", self.rows.fingerprint, reading, self._target_key(role), used, made, self.soft)
         dataset = cached_dataset(self.source, key, lambda: self._tables(used, role, made))
         counts = {"rows": int(chosen.sum()), "labelled": int((chosen & self.labelled).sum()), "used": len(dataset)}
         return Cut(dataset, counts | tally.counts, used)
 
     def _empty_texts(self) -> np.ndarray:
-        empty = np.zeros(len(self.rows), dtype=bool)
+        blanks = []
         for name in self.columns.texts:
             column = self.rows.table[name]
             if column.type == pa.string():
                 column = pc.if_else(pc.or_(pc.utf8_is_space(column), pc.equal(column, "")), None, True)
-            empty |= column.is_null().to_numpy()
-        return empty
+            blanks.append(column.is_null().to_numpy())
+        return np.asarray((np.all if self.task.joins_texts else np.any)(blanks, axis=0))
 
     def _tables(self, used: np.ndarray, role: str, made: list[dict[str, object]]) -> Iterator[pa.Table]:
         names = [*self.columns.texts, *filter(None, [self.columns.id])]
         for first, batch in self.rows.batches(names):
             here = used[slice(*np.searchsorted(used, [first, first + len(batch)]))]
-            texts = [pa.array(texts_of(batch[name].take(here - first)), pa.string()) for name in self.columns.texts]
-            table = pa.table(
-                [self._ids(batch, first).take(here - first), *texts, self._targets(here, role, first, len(batch))],
-                names=["id", *("text", "text_pair")[: len(texts)], "target"],
+            table = self.texts_in(batch.take(here - first)).add_column(
+                0, "id", self._ids(batch, first).take(here - first)
             )
+            table = table.append_column("target", self._targets(here, role, first, len(batch)))
+            if self.soft is not None:
+                table = table.append_column("soft_target", pa.array(list(self.soft[here]), pa.list_(pa.float32())))
             if len(table) or not first:
                 yield table
         if made:
@@ -129,13 +139,16 @@ class Examples(ABC):
 
 class SentenceExamples(Examples):
     def __init__(self, task: Task, cells: LabelCells, columns: Columns, source: Source) -> None:
-        super().__init__(cells.rows, columns, source)
+        super().__init__(task, cells.rows, columns, source)
         self.codes, self.labelled = cells.codes, cells.codes >= 0
         self.distinct = cells.targets(task)
         kind = sentence_kind_of(task)
         # A kind's target has one type, which a file without labels cannot show.
         example = kind.read_label(kind.labels[0] if isinstance(kind, LabelledKind) else task.ends[0])
         self.targets = pa.array(self.distinct, pa.scalar(example).type)
+        if cells.soft is not None and isinstance(kind, LabelledKind):
+            self.soft = np.zeros((len(cells.soft), len(kind.labels)), dtype=np.float32)
+            self.soft[:, [kind.label_index(name) for name in cells.names or ()]] = cells.soft
 
     def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.Array:
         return self.targets.take(pa.array(self.codes[used], mask=~self.labelled[used]))
@@ -161,8 +174,8 @@ class SentenceExamples(Examples):
 
 
 class SpanExamples(Examples):
-    def __init__(self, rows: Rows, columns: Columns, source: Source) -> None:
-        super().__init__(rows, columns, source)
+    def __init__(self, task: Task, rows: Rows, columns: Columns, source: Source) -> None:
+        super().__init__(task, rows, columns, source)
         self.answers = checked_answers(rows, columns, source)
         self.labelled = self.answers["scored"].is_valid().to_numpy()
 

@@ -10,13 +10,13 @@ from datasets import Dataset
 
 from ..modeling.answering import Answerer
 from ..modeling.featurizer import Featurizer, Rows
-from ..modeling.kinds import kind_of
+from ..modeling.kinds import kind_of, sentence_kind_of
 from ..modeling.task import Task
 from ..modeling.windows import make_windows
 from .cache import cached_dataset, fingerprint
 from .source import Source
 
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE, _LOGITS_AT_ONCE = 2048, 4_000_000
 _INTEGER_LISTS = ("text_ids", "pair_ids", "starts", "ends")
 
 
@@ -33,7 +33,9 @@ def tokenize(examples: Dataset, task: Task, featurizer: Featurizer, source: Sour
                 numbers = range(begin, begin + len(texts))
                 rows = make_windows(featurizer, task, length, texts, pairs or [], batch["target"].to_pylist(), numbers)
             else:
-                rows = featurizer.rows(texts, pairs, length) | {"target": batch["target"]}
+                rows = featurizer.rows(texts, pairs, length) | {
+                    name: batch[name] for name in ("target", "soft_target") if name in batch.column_names
+                }
             yield pa.table(
                 {
                     name: pa.array(column, pa.list_(pa.int32())) if name in _INTEGER_LISTS else column
@@ -82,11 +84,14 @@ def read_rows(features: Dataset, which: slice | list[int]) -> Rows:
 def model_outputs(
     answerer: Answerer, task: Task, features: Dataset, part: range | None = None, top_k: int = 1
 ) -> list[np.ndarray]:
-    """In chunks, the logits of each row in `part`, or the table of each window."""
+    """In one chunk or more, the logits of each row in `part`, or the table of each window."""
     part = range(len(features)) if part is None else part
-    chunks = (
-        read_rows(features, slice(begin, min(begin + _ROWS_AT_ONCE, part.stop))) for begin in part[::_ROWS_AT_ONCE]
-    )
+    step = max(1, min(_ROWS_AT_ONCE, _LOGITS_AT_ONCE // len(task.labels or [0])))
+    chunks = (read_rows(features, slice(begin, min(begin + step, part.stop))) for begin in part[::step])
     if kind_of(task).reads_spans:
         return [answerer.window_tables(task, rows, top_k) for rows in chunks]
-    return [answerer.sentence_logits([task], rows)[0] for rows in chunks]
+    # Filled in place, as joining the chunks would hold them all twice.
+    logits = np.empty((len(part), sentence_kind_of(task).width), dtype=np.float32)
+    for begin, rows in zip(range(0, len(part), step), chunks, strict=True):
+        logits[begin : begin + step] = answerer.sentence_logits([task], rows)[0]
+    return [logits]

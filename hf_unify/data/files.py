@@ -1,16 +1,23 @@
-"""Opens a file, gzipped or not, and turns what goes wrong into a message."""
+"""Opens a file, compressed or not, and turns what goes wrong into a message."""
 
-import gzip
+import hashlib
 import io
+import lzma
+import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
-from ..modeling.errors import UsageError, suggestion
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
 
-MAX_CELL_LENGTH = 1_000_000
+from ..modeling.errors import UsageError, listing, suggestion
+
+MAX_CELL_LENGTH, MAX_LINE_LENGTH = 1_000_000, 20_000_000
+# For what is held in memory whole: a JSON document, or a workbook's texts.
+MAX_DOCUMENT_LENGTH = 200_000_000
 
 
 def require_path(path: Path) -> None:
@@ -23,16 +30,47 @@ def require_path(path: Path) -> None:
 
 
 def extension(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    return Path(path.stem if infer_compression(path.name) else path.name).suffix.lower()
+
+
+def file_hash(path: Path) -> str:
+    require_path(path)
+    with _reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise UsageError(f"{path} cannot be read: {error}. Check that it is whole and that you may read it.") from None
+
+
+def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
+    names = [name for name in archive.namelist() if not name.endswith(("/", ".DS_Store")) and "__MACOSX" not in name]
+    if len(names) != 1 or archive.getinfo(names[0]).flag_bits & 1:
+        raise UsageError(f"{path} must hold one file, with no password, but has {listing(names) or 'none'}. Unzip it.")
+    return archive.open(names[0])
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    try:
-        with path.open("rb") as file:
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
-    except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"{path} cannot be read: {error}. Check that it is whole and that you may read it.") from None
+    with _reading(path), path.open("rb") as file, ExitStack() as stack:
+        named = infer_compression(path.name)
+        # Browsers unpack a download and keep its name, and the other way round.
+        compression = "gzip" if file.peek(2)[:2] == b"\x1f\x8b" else None if named == "gzip" else named
+        if compression == "zip":
+            yield stack.enter_context(_only_member(stack.enter_context(zipfile.ZipFile(file)), path))
+        else:
+            yield stack.enter_context(compr[compression](file, mode="rb")) if compression else file
+
+
+def lines_of(file: IO[str], path: Path, longest: int = MAX_LINE_LENGTH) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
+        if len(line) > longest:
+            raise UsageError(f"{path}, line {number} has over {longest:,} characters, which is the limit. Split it.")
+        yield line
 
 
 @contextmanager

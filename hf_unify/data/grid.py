@@ -14,6 +14,8 @@ from .tally import LINE, Tally
 # A row's number and its cells.
 Row = tuple[int, list[str]]
 
+# The metadata of a table whose names are the cells of a row, which could as well be its first row of data.
+NAMED_BY_A_ROW = {b"names": b"from a row"}
 SAMPLE_ROWS = 200
 _MAX_TITLE_ROWS = 20
 
@@ -76,6 +78,7 @@ def grid_tables(
         raise UsageError(f"{place} is empty. It needs a header and a row for each text.")
     body = _body(rows, header, place, tally, ragged)
     schema = pa.schema([*((name, pa.string()) for name in header.names), (LINE, pa.int64())])
+    schema = schema.with_metadata(NAMED_BY_A_ROW) if header.line else schema
     yield schema.empty_table()
     while batch := list(islice(body, batch_size)):
         lines, cells = zip(*batch, strict=True)

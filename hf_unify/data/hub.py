@@ -16,7 +16,7 @@ def has_saved_splits(path: Path) -> bool:
     return (path / "dataset_dict.json").is_file()
 
 
-def _is_saved(path: Path) -> bool:
+def is_saved(path: Path) -> bool:
     return has_saved_splits(path) or (path / "state.json").is_file()
 
 
@@ -31,8 +31,6 @@ def _load_saved(path: Path) -> dict[str, "Dataset"]:
 
 
 def only_split(path: Path) -> "Dataset":
-    if not _is_saved(path):
-        raise UsageError(f"{path} is a folder, but not one from save_to_disk. Name a file in it, or use dataset_name.")
     splits = _load_saved(path)
     if len(splits) > 1:
         raise UsageError(f"{path} holds the splits {listing(splits)}. Name one, as in {path / list(splits)[-1]}.")
@@ -41,7 +39,7 @@ def only_split(path: Path) -> "Dataset":
 
 def named_splits(name: str, source: Source) -> dict[str, tuple[str, "Dataset"]]:
     """For train, validation and test, where the set has them: the split's name there, and its rows."""
-    saved = _is_saved(Path(name))
+    saved = is_saved(Path(name))
     available = _load_saved(Path(name)) if saved else _load(name, source)
     # A split that the user gave another role, such as test for validation, plays only that one.
     free = set(available) - {source.split_name(split) for split in SPLITS}

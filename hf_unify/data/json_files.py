@@ -1,9 +1,7 @@
 """JSON and JSON Lines, nested SQuAD included."""
 
 import json
-import math
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,63 +9,46 @@ from typing import Any
 import pyarrow as pa
 
 from ..modeling.errors import UsageError, listing
-from .files import open_text
-from .names import distinct_names
+from .annotation_tools import plain_row
+from .files import MAX_DOCUMENT_LENGTH, lines_of, open_text
+from .records import MAX_DEPTH, Numbered, record_tables
 from .source import Source
-from .tally import LINE, Tally
-
-# A record's number and its fields.
-Numbered = tuple[int, dict[str, Any]]
-
-_TYPES = {
-    "str": pa.string(),
-    "bool": pa.bool_(),
-    "int": pa.int64(),
-    "float": pa.float64(),
-    "list of str": pa.list_(pa.string()),
-    "list of int": pa.list_(pa.int64()),
-    "answers": pa.struct({"text": pa.list_(pa.string()), "answer_start": pa.list_(pa.int64())}),
-}
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+from .tally import Tally
 
 
 def read_json(path: Path, source: Source, tally: Tally, batch_size: int) -> Iterator[pa.Table]:
-    records: Callable[[Tally], Iterable[Numbered]]
-    if _has_record_lines(path, source):
-        tally.unit = "line"
-        records = lambda counts: _line_records(path, source, counts)  # noqa: E731
-    else:
-        tally.unit = "record"
+    tally.unit, tally.options, items = "line", ["encoding"], None
+    if not _has_record_lines(path, source):
         with open_text(path, source.encoding) as file:
-            items = _document_items(_parse(file.read(), path), path)
-        records = lambda _: (  # noqa: E731
-            (number, _record(item, f"{path}, record {number}")) for number, item in enumerate(items, 1)
+            text = file.read(MAX_DOCUMENT_LENGTH + 1)
+        if len(text) > MAX_DOCUMENT_LENGTH:
+            raise UsageError(f"{path} has over {MAX_DOCUMENT_LENGTH:,} characters, the limit for JSON. Use JSON Lines.")
+        tally.unit, items = "record", _document_items(_parse(text, path), path)
+
+    def records(counts: Tally) -> Iterator[Numbered]:
+        found = (
+            _line_records(path, source, counts)
+            if items is None
+            else ((number, _record(item, f"{path}, record {number}")) for number, item in enumerate(items, 1))
         )
-    # Any record may bring a new field or another type, so a first pass settles the columns.
-    shapes: dict[str, set[str]] = {}
-    for _, record in records(Tally()):
-        for key, value in record.items():
-            shapes.setdefault(key, set()).add(_shape(value))
-    if not shapes:
-        raise UsageError(f"{path} holds no records. It needs a JSON object for each text.")
-    types = {key: _column_type(seen) for key, seen in shapes.items()}
-    remaining = iter(records(tally))
-    while batch := list(islice(remaining, batch_size)):
-        columns = [_column([record.get(key) for _, record in batch], type_) for key, type_ in types.items()]
-        yield pa.table([*columns, [line for line, _ in batch]], names=[*distinct_names(types), LINE])
+        return ((number, plain_row(record, number, counts)) for number, record in found)
+
+    return record_tables(records, str(path), tally, batch_size)
 
 
 def _parse(text: str, path: Path, first_line: int = 1) -> Any:
     try:
         return json.loads(text.removeprefix("\ufeff").rstrip(), strict=False)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise UsageError(f"{path} is nested more than {MAX_DEPTH} deep, which is the limit. Flatten it.") from None
+    except ValueError as error:
         line, cause = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
         raise UsageError(f"{path}, line {line} is not valid JSON: {cause}. Correct the line.") from None
 
 
 def _has_record_lines(path: Path, source: Source) -> bool:
     with open_text(path, source.encoding) as file:
-        lines = list(islice((line for line in file if line.strip()), 2))
+        lines = list(islice((line for line in lines_of(file, path, MAX_DOCUMENT_LENGTH) if not line.isspace()), 2))
     if len(lines) < 2:
         return not lines
     try:
@@ -80,7 +61,7 @@ def _has_record_lines(path: Path, source: Source) -> bool:
 
 def _line_records(path: Path, source: Source, tally: Tally) -> Iterator[Numbered]:
     with open_text(path, source.encoding) as file:
-        for line, text in enumerate(file, 1):
+        for line, text in enumerate(lines_of(file, path), 1):
             if not text.strip():
                 tally.add("empty_rows", line)
                 continue
@@ -109,7 +90,7 @@ def _document_items(document: Any, path: Path) -> list[Any]:
             return [{name: column[row] for name, column in document.items()} for row in values[0]]
         return [{"id": key} | value for key, value in document.items()]
     lists = [key for key, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)]
-    if lists and "question" not in document:
+    if lists and not document.keys() & {"question", "text"} and not isinstance(document.get("data"), dict):
         if len(lists) > 1:
             raise UsageError(f"{path} holds the lists {listing(lists)}. Save each as a file of its own.")
         return _document_items(document[lists[0]], path)
@@ -147,43 +128,3 @@ def _flatten_articles(articles: list[Any], path: Path) -> Iterator[dict[str, Any
                 f"{path}, article {number} {cause}. It needs paragraphs, each with a context and qas, "
                 "each with a question and answers, each with a text."
             ) from None
-
-
-def _shape(value: Any) -> str:
-    if isinstance(value, str):
-        return "str"
-    if _is_missing(value):
-        return "missing"
-    if isinstance(value, list):
-        inside = {_shape(item) for item in value} - {"missing"}
-        return "list of " + " and ".join(sorted(inside))
-    if isinstance(value, dict) and value.keys() == {"text", "answer_start"}:
-        texts, starts = _shape(value["text"]), _shape(value["answer_start"])
-        return "answers" if texts in ("list of str", "list of ") and starts in ("list of int", "list of ") else "dict"
-    return "long" if isinstance(value, int) and abs(value) >= 2**63 else type(value).__name__
-
-
-def _is_missing(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value))
-
-
-def _column_type(shapes: set[str]) -> pa.DataType:
-    """The type that all values of a field share, or else text."""
-    shapes = shapes - {"missing"}
-    if any(shape.startswith("list of ") for shape in shapes - {"list of "}):
-        shapes -= {"list of "}
-    return _TYPES.get(shapes.pop(), pa.string()) if len(shapes) == 1 else pa.string()
-
-
-def _column(values: list[Any], type_: pa.DataType) -> pa.Array:
-    if type_ == pa.string():
-        values = [
-            value if isinstance(value, str) else None if _is_missing(value) else json.dumps(value, ensure_ascii=False)
-            for value in values
-        ]
-    try:
-        return pa.array(values, type_, from_pandas=True)
-    except UnicodeEncodeError:
-        # JSON can spell half an emoji, as in a text that was cut short; UTF-8 cannot.
-        mended = _HALF_CHARACTER.sub("\ufffd", json.dumps(values, ensure_ascii=False))
-        return pa.array(json.loads(mended), type_, from_pandas=True)

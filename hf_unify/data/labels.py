@@ -1,5 +1,6 @@
 """From label cells to targets. Each distinct cell is read once, however many rows hold it."""
 
+import json
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,14 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from ..modeling.cells import Cell, is_blank, label_key, parse_number, parse_truth, spelling
-from ..modeling.errors import UsageError
+from ..modeling.errors import UsageError, listing
 from ..modeling.kinds import sentence_kind_of
 from ..modeling.task import Task
 from .names import name_key
 from .rows import Rows
+from .values import typed_value
+from .vectors import Vectors, find_vectors, with_gaps
 
 # How R, pandas, databases and spreadsheets write a gap. Among words they may be labels; among numbers they are not.
 _GAP_MARKS = {"na", "n/a", "nan", "<na>", "null", "none", "\\n", "-", "?"}
+_DASHES = {"-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#name?", "#num!", "#ref!", "#value!"}
 _TOTAL_NAMES = {"total", "totals", "grandtotal", "sum"}
 
@@ -30,11 +34,16 @@ class LabelCells:
     codes: np.ndarray
     # The labels, where the data itself lists them in an order.
     names: list[str] | None = None
+    # Where the cells are probabilities: (rows, names).
+    soft: np.ndarray | None = None
 
     @property
     def counts(self) -> dict[Cell, int]:
         counts = np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:].tolist()
         return {cell: count for cell, count in zip(self.cells, counts, strict=True) if count}
+
+    def place_of(self, code: int) -> str:
+        return self.rows.place_of(int(np.argmax(self.codes == code)))
 
     def targets(self, task: Task) -> list[Any]:
         """The target for each of `cells`."""
@@ -43,7 +52,7 @@ class LabelCells:
             try:
                 targets.append(kind.read_label(cell))
             except UsageError as error:
-                raise UsageError(f"{self.rows.place_of(int(np.argmax(self.codes == code)))}: {error}") from None
+                raise UsageError(f"{self.place_of(code)}: {error}") from None
         return targets
 
 
@@ -51,55 +60,105 @@ def read_label_cells(rows: Rows, columns: list[str], task: Task) -> LabelCells:
     index: dict[Cell, int] = {}
     codes = np.full(len(rows), -1)
     for start, batch in rows.batches(columns) if columns else ():
-        values = [_hashable_cells(batch[name], rows, name) for name in columns]
+        values = [_hashable_cells(batch[name]) for name in columns]
         cells = values[0] if len(columns) == 1 else zip(*values, strict=True)
         codes[start : start + len(batch)] = [index.setdefault(cell, len(index)) for cell in cells]
     found = LabelCells(rows, columns, list(index), codes)
     if len(columns) > 1:
         names = task.labels if len(task.labels or []) == len(columns) and not _knows(task, columns) else columns
-        return _translated(found, [_marked(found, code, names or []) for code in range(len(index))], columns)
+        marks = with_gaps(np.array([_marks(found, code) for code in range(len(index))], dtype=np.float32))
+        vectors = Vectors(list(names or []), marks)
+        found = replace(_from_vectors(found, vectors, task.kind or "multi_label"), names=columns)
+    else:
+        found = _one_column(_typed(found, task), task)
+    return found if task.kind in (None, "multi_label") else _one_label_each(found)
+
+
+def _typed(found: LabelCells, task: Task) -> LabelCells:
+    """Each cell as the value that it stands for. A known label is a label, whatever it looks like."""
+    known, values = {label_key(label) for label in task.labels or ()}, []
+    for code, cell in enumerate(found.cells):
+        try:
+            is_known = isinstance(cell, str) and task.kind is not None and label_key(cell) in known
+            value = cell if is_known else typed_value(cell)
+        except UsageError as error:
+            raise UsageError(f"{found.place_of(code)}: {error}") from None
+        values.append(None if is_blank(value) else _with_decimal_point(value, task.decimal_mark))
+    return _translated(found, values)
+
+
+def _with_decimal_point(cell: Cell, decimal_mark: str | None) -> Cell:
+    if decimal_mark is None or not isinstance(cell, str):
+        return cell
+    number = parse_number(cell.replace("." if decimal_mark == "," else ",", ""))
+    return cell if number is None else number
+
+
+def _from_vectors(found: LabelCells, vectors: Vectors, kind: str | None) -> LabelCells:
+    soft = np.vstack([vectors.numbers, vectors.numbers[:1]])[found.codes] if vectors.is_soft else None
+    return replace(_translated(found, vectors.label_cells(kind), vectors.names), soft=soft)
+
+
+def _one_label_each(found: LabelCells) -> LabelCells:
+    for code, cell in enumerate(found.cells):
+        if isinstance(cell, tuple) and len(cell) > 1:
+            raise UsageError(
+                f"{found.place_of(code)} has the labels {listing(cell, 4)}, and this kind of task takes one. "
+                "Correct the row, or set kind: multi_label."
+            )
+    single = [(cell[0] if cell else None) if isinstance(cell, tuple) else cell for cell in found.cells]
+    return replace(_translated(found, single), names=found.names)
+
+
+def _one_column(found: LabelCells, task: Task) -> LabelCells:
+    rows, columns = found.rows, found.columns
     if columns and (names := rows.class_names(columns[0])):
         # Where the task calls the classes something else, their numbers are what the two have in common.
         by_name = task.labels is None or _knows(task, names)
         return _translated(found, [_class_name(cell, names, by_name) for cell in found.cells], names)
+    try:
+        vectors = find_vectors(found.cells, task)
+    except UsageError as error:
+        raise UsageError(f"In {listing(columns)} of {rows.place}: {error}") from None
+    if vectors is not None:
+        return _from_vectors(found, vectors, task.kind)
     if _ends_in_total(found):
         total = found.cells[found.codes[-1]]
         found = _translated(found, [None if cell == total else cell for cell in found.cells])
     gaps = _gap_keys(found.cells, task)
-    return _translated(
-        found, [None if is_blank(cell) or (gaps and label_key(cell) in gaps) else cell for cell in found.cells]
-    )
+    return _translated(found, [None if gaps and label_key(cell) in gaps else cell for cell in found.cells])
 
 
-def _hashable_cells(column: pa.ChunkedArray, rows: Rows, name: str) -> list[Cell]:
+def _hashable_cells(column: pa.ChunkedArray) -> list[Cell]:
     cells = column.to_pylist()
     if pa.types.is_float32(column.type):
         # Through text, 3.8 stays 3.8 and does not become 3.799999952316284.
         cells = column.cast(pa.string()).cast(pa.float64()).to_pylist()
     if not pa.types.is_nested(column.type):
         return [cell if cell == cell else None for cell in cells]
-    if not hasattr(column.type, "value_type") or pa.types.is_nested(column.type.value_type):
-        raise UsageError(f"In {rows.place}, {name!r} holds nested records, not labels. Correct label_column or kind.")
-    return [None if cell is None else tuple(cell) for cell in cells]
+    return [None if cell is None else json.dumps(cell, default=str) for cell in cells]
 
 
 def _knows(task: Task, names: list[str]) -> bool:
     return bool({label_key(label) for label in task.labels or []} & {label_key(name) for name in names})
 
 
-def _marked(found: LabelCells, code: int, names: list[str]) -> Cell:
-    """The labels whose columns say yes, or None if all are blank."""
-    marks = found.cells[code]
-    if all(is_blank(mark) for mark in marks):
-        return None
-    truths = [False if is_blank(mark) else label_key(mark) == "x" or parse_truth(mark) for mark in marks]
-    if None in truths:
-        at = truths.index(None)
-        raise UsageError(
-            f"{found.rows.place_of(int(np.argmax(found.codes == code)))}: {found.columns[at]!r} holds "
-            f"{spelling(marks[at])[:80]!r}, but a column for one label takes 0 or 1. Correct the row or label_column."
-        )
-    return tuple(name for name, truth in zip(names, truths, strict=True) if truth)
+def _marks(found: LabelCells, code: int) -> list[float]:
+    """A row's number in each label's column, or NaN if all are blank."""
+    cells = found.cells[code]
+    if all(map(is_blank, cells)):
+        return [math.nan] * len(cells)
+    marks = []
+    for name, cell in zip(found.columns, cells, strict=True):
+        number = 0.0 if is_blank(cell) else 1.0 if label_key(cell) == "x" else parse_number(cell)
+        mark = parse_truth(cell) if number is None else number
+        if mark is None or not (0 <= mark <= 1 or mark == -1):
+            raise UsageError(
+                f"{found.place_of(code)}: {name!r} holds {spelling(cell)[:80]!r}, but a column for one label takes "
+                "0, 1 or a probability. Correct the row or label_column."
+            )
+        marks.append(float(mark))
+    return marks
 
 
 def _class_name(cell: Cell, names: list[str], by_name: bool) -> Cell:
@@ -116,7 +175,9 @@ def _gap_keys(cells: list[Cell], task: Task) -> set[str]:
     numbers, errors = keys - words, words & _SPREADSHEET_ERRORS
     if numbers == {"-1"} and not words and "-1" not in known:  # The Hub's mark for a split whose labels are secret.
         return numbers
-    return (words if numbers and words - errors <= _GAP_MARKS else errors) - known
+    # Beside a plus, a dash is a minus.
+    dashes = set() if "+" in words else words & _DASHES
+    return (words if numbers and words - errors - dashes <= _GAP_MARKS else errors | dashes) - known
 
 
 def _ends_in_total(found: LabelCells) -> bool:

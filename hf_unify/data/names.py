@@ -26,7 +26,7 @@ TEXT_NAMES = {name for pair in TEXT_PAIRS for name in pair} | {
     *("body", "comment", "commenttext", "content", "description", "headline", "input", "message"),
     *("review", "subject", "summary", "title", "tweet", "utterance"),
 }
-SURE_LABEL_NAMES = {"label", "labels", "goldlabel", "target", "class"}
+SURE_LABEL_NAMES = {"label", "labels", "goldlabel", "target", "class", "cats"}
 SCORE_NAMES = {"score", "rating", "similarity", "stars", "price", "value", "grade"}
 LABEL_NAMES = {
     *SURE_LABEL_NAMES,
@@ -35,7 +35,8 @@ LABEL_NAMES = {
     *("sentiment", "tag", "tags", "topic", "topics", "type", "y"),
 }
 CONTEXT_NAMES = ("context", "passage", "paragraph", "document", "text")
-ANSWER_NAMES = ("answers", "answer", "answertext")
+ANSWER_NAMES = ("answers", "answer", "answertext", "answers.text", "answer.text")
+START_NAMES = ("answer_start", "answers.answer_start", "answer.answer_start")
 # In order of preference.
 ID_NAMES = ("id", "idx", "uid", "uuid", "guid", "index")
 
@@ -50,6 +51,10 @@ def name_key(name: object) -> str:
 
 def is_id_name(name: str) -> bool:
     return name_key(name) in ID_NAMES or bool(_ID_ENDING.search(name))
+
+
+def is_label_name(name: str, task_name: str) -> bool:
+    return name_key(name) in (*SURE_LABEL_NAMES, name_key(task_name))
 
 
 def is_unnamed(name: str) -> bool:

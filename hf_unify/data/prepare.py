@@ -1,25 +1,28 @@
 """From tasks and their sources to settled tasks and their examples."""
 
+import logging
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from datasets import Dataset
 
-from ..modeling.cells import label_key
+from ..modeling.cells import label_key, spelling
 from ..modeling.errors import UsageError, listing
 from ..modeling.kind import MAX_LABELS
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from .columns import ColumnChooser, Columns, label_columns, require_named_columns
 from .examples import Examples, SentenceExamples, SpanExamples
-from .labels import read_label_cells
+from .labels import LabelCells, read_label_cells
 from .names import matching_columns
 from .rows import Rows, load_rows, load_splits
 from .settle import refuse_scores_outside_range, settle_labels
 from .source import SPLITS, Data, Source
 from .splitting import SplitRules, split_file
 from .tally import Tally
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Origin:
     is_held_out: bool = False
 
     def line(self, example: int) -> str:
-        return f"{self.rows.tally.unit} {self.rows.line(self.used[example])}" if example < len(self.used) else ""
+        return self.rows.tally.where(self.rows.line(self.used[example])) if example < len(self.used) else ""
 
 
 @dataclass
@@ -83,6 +86,8 @@ def read_examples(
     chooser = ColumnChooser(rows.table, rows.place, source.pair_two_texts)
     texts = chooser.texts(task, strict=False)
     labels = chooser.labels(task, texts, strict=False)
+    if labels and not all(matching_columns(name, labels) for name in label_columns(task) or [""]):
+        logger.info("The labels of task %r are read from %s.", task.name, listing(labels))
     columns = Columns(texts, labels, chooser.id(task, texts + labels, strict=False))
     examples = _examples(task, rows, columns, source)
     cut = examples.cut(np.ones(len(rows), dtype=bool), "test", 0, deepcopy(rows.tally))
@@ -94,7 +99,7 @@ def _examples(task: Task, rows: Rows, columns: Columns, source: Source) -> Examp
         return SentenceExamples(task, read_label_cells(rows, columns.labels, task), columns, source)
     if len(columns.texts) != 2:
         raise UsageError(f"Task {task.name!r}: a span task needs text_columns: [question, context].")
-    return SpanExamples(rows, columns, source)
+    return SpanExamples(task, rows, columns, source)
 
 
 def _plan(given: Task, source: Source) -> _Plan:
@@ -102,17 +107,18 @@ def _plan(given: Task, source: Source) -> _Plan:
     if not splits:
         raise UsageError(f"Task {given.name!r} has no data. Set train_file, validation_file or dataset_name.")
     task, columns = _settle_columns(given, splits, source)
+    notes: list[str] = []
     if task.kind is not None and kind_of(task).reads_spans:
         examples = {split: _examples(task, rows, columns[split], source) for split, rows in splits.items()}
         task = kind_of(task).settle({}, {})
     else:
         if source.make_unanswerable:
             raise UsageError(f"Task {task.name!r}: make_unanswerable is for span tasks. Remove it, or set kind: span.")
-        task, examples = _settle_sentences(task, splits, columns, source)
+        task, examples = _settle_sentences(task, splits, columns, source, notes)
     for split, found in examples.items():
         if split != "test" and not found.labelled.any():
             raise _no_labels(found.rows, found.columns)
-    return _Plan(task, source, examples, _choices(given, task))
+    return _Plan(task, source, examples, _choices(given, task) + notes)
 
 
 def _settle_columns(task: Task, splits: dict[str, Rows], source: Source) -> tuple[Task, dict[str, Columns]]:
@@ -140,19 +146,30 @@ def _settle_columns(task: Task, splits: dict[str, Rows], source: Source) -> tupl
 
 
 def _settle_sentences(
-    task: Task, splits: dict[str, Rows], columns: dict[str, Columns], source: Source
+    task: Task, splits: dict[str, Rows], columns: dict[str, Columns], source: Source, notes: list[str]
 ) -> tuple[Task, dict[str, Examples]]:
     first, *others = splits
     main = read_label_cells(splits[first], columns[first].labels, task)
     if not main.cells and first != "test":
         raise _no_labels(splits[first], columns[first])
-    # With the labels seen so far, another split does not take one of them, such as -1, for a gap.
-    known = replace(task, labels=task.labels or main.names or [label_key(cell) for cell in main.cells[:MAX_LABELS]])
-    cells = {first: main} | {split: read_label_cells(splits[split], columns[split].labels, known) for split in others}
     if first == "train":
         refuse_scores_outside_range(task, main)
-    task = settle_labels(task, main, cells.get("validation"))
+    task = settle_labels(task, main)
+    # With the labels known, another split does not take one of them, such as -1, for a gap.
+    known = replace(task, labels=task.labels or [label_key(cell) for cell in main.cells[:MAX_LABELS]])
+    cells = {first: main} | {split: read_label_cells(splits[split], columns[split].labels, known) for split in others}
+    notes += _merged_spellings(task, main)
     return task, {split: SentenceExamples(task, found, columns[split], source) for split, found in cells.items()}
+
+
+def _merged_spellings(task: Task, main: LabelCells) -> list[str]:
+    labels = task.labels or []
+    by_key = {label_key(label): label for label in labels}
+    spelt = {spelling(part) for cell in main.cells for part in (cell if isinstance(cell, tuple) else [cell])}
+    merged = [
+        f"{text!r} as {by_key[label_key(text)]!r}" for text in sorted(spelt - {*labels}) if label_key(text) in by_key
+    ]
+    return [f"reads {', '.join(merged[:6])}; list both under labels to keep them apart"] if merged else []
 
 
 def _no_labels(rows: Rows, columns: Columns) -> UsageError:
@@ -169,6 +186,7 @@ def _choices(given: Task, task: Task) -> list[str]:
         "label_column": listing(label_columns(task)),
         "id_column": task.id_column and repr(task.id_column),
         "labels": listing(task.labels or []),
+        "label_separator": task.label_separator and repr(task.label_separator),
         "range": task.range and f"{task.range[0]:g} to {task.range[1]:g}",
     }
     chosen = [f"{key} {value}" for key, value in shown.items() if value and getattr(given, key) is None]

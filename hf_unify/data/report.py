@@ -64,9 +64,15 @@ class _Texts:
 
 
 def data_report(
-    tasks: list[TaskData], token_stats: dict[str, dict[str, Entry]], shares: dict[str, float]
+    tasks: list[TaskData],
+    token_stats: dict[str, dict[str, Entry]],
+    shares: dict[str, float],
+    longest: int | None = None,
 ) -> dict[str, Entry]:
-    """The content of data_report.json. `shares` holds each task's part of the training batches."""
+    """The content of data_report.json.
+
+    `shares` holds each task's part of the training batches, and `longest` is the most tokens that the encoder takes.
+    """
     texts = {
         split: {data.task.name: _Texts(data.task, data.splits[split]) for data in tasks if split in data.splits}
         for split in _SCORED_SPLITS
@@ -89,7 +95,7 @@ def data_report(
         entry["warnings"] = [
             *_label_warnings(task, entry),
             *_range_warnings(task, entry),
-            *_length_warnings(entry),
+            *_length_warnings(entry, (task.max_seq_length or 0) == longest),
             *_check_duplicates(task.name, entry, texts),
             *_check_overlap(task.name, entry, texts),
             *_mixing_warnings(task.name, shares),
@@ -145,13 +151,14 @@ def _range_warnings(task: Task, entry: Entry) -> Iterator[str]:
             )
 
 
-def _length_warnings(entry: Entry) -> Iterator[str]:
+def _length_warnings(entry: Entry, is_at_limit: bool) -> Iterator[str]:
     train = entry.get("train", {})
+    longer = "Choose an encoder for longer texts, such as ModernBERT" if is_at_limit else "Raise max_seq_length"
     # A long context is read in several windows, and nothing of it is lost.
     if train and "windows" not in train and train.get("truncated", 0) > _MUCH_TRUNCATED * train["used"]:
-        yield f"{train['truncated']:,} of {train['used']:,} training rows are cut short. Raise max_seq_length."
+        yield f"{train['truncated']:,} of {train['used']:,} training rows are cut short. {longer}."
     if lost := train.get("answers_in_no_window"):
-        yield f"{lost:,} training answers fit in no window. Raise doc_stride or max_seq_length."
+        yield f"{lost:,} training answers fit in no window. Raise doc_stride. {longer}."
 
 
 def _check_duplicates(name: str, entry: Entry, texts: dict[str, dict[str, _Texts]]) -> Iterator[str]:

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from ..modeling.errors import UsageError
 from .cache import cache_path, cached_table, fingerprint, replacing
-from .files import extension, open_bytes, require_path
+from .files import file_hash
 from .hub import has_saved_splits, named_splits
-from .readers import BATCH_SIZE, as_path, describe, numbered_tables
+from .readers import BATCH_SIZE, as_path, describe, numbered_tables, paths_of
 from .source import SPLITS, Data, Source
 from .tally import LINE, Tally
 
@@ -26,6 +26,7 @@ class Rows:
     name: str
     fingerprint: str
     tally: Tally
+    is_file: bool = False
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -34,7 +35,7 @@ class Rows:
         return self.lines[int(row)].as_py()
 
     def place_of(self, row: int) -> str:
-        return f"{self.place}, {self.tally.unit} {self.line(row)}"
+        return f"{self.place}, {self.tally.where(self.line(row))}"
 
     def batches(self, columns: list[str]) -> Iterator[tuple[int, pa.Table]]:
         """Each batch with the index of its first row."""
@@ -53,9 +54,11 @@ class Rows:
 
 
 def load_rows(data: Data, source: Source, place: str | None = None, name: str | None = None) -> Rows:
-    path = as_path(data)
+    paths = paths_of(data)
     options = (source.column_names, source.encoding, source.delimiter, source.quoting, source.sheet)
-    key = fingerprint(_content_hash(data, source), path and extension(path), options)
+    key = fingerprint(
+        content_hash(data, source), [path.name if paths[1:] else path.suffixes for path in paths], options
+    )
     tally_path = cache_path(source, key).with_suffix(".json")
 
     def read() -> Iterator[pa.Table]:
@@ -65,21 +68,22 @@ def load_rows(data: Data, source: Source, place: str | None = None, name: str | 
             temporary.write_text(json.dumps(asdict(tally)))
 
     table = cached_table(source, key, read)
-    if not tally_path.exists():  # Someone cleared part of the cache.
+    try:
+        tally = Tally(**json.loads(tally_path.read_text()))
+    except (OSError, ValueError):  # Someone cleared or damaged part of the cache.
         for _ in read():
             pass
+        tally = Tally(**json.loads(tally_path.read_text()))
     place = place or describe(data)
     if not len(table):
         raise UsageError(f"{place} has no rows below its header. Add some, or set column_names if it has no header.")
-    tally = Tally(**json.loads(tally_path.read_text()))
-    return Rows(table.drop_columns(LINE), table[LINE], place, name or (path.name if path else place), key, tally)
+    name = name or ", ".join(tally.files[:3]) + "..." * (len(tally.files) > 3) or (paths[0].name if paths else place)
+    return Rows(table.drop_columns(LINE), table[LINE], place, name, key, tally, bool(paths))
 
 
-def _content_hash(data: Data, source: Source) -> str:
-    if (path := as_path(data)) and not path.is_dir():
-        require_path(path)
-        with open_bytes(path) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+def content_hash(data: Data, source: Source) -> str:
+    if (paths := paths_of(data)) and not any(path.is_dir() for path in paths):
+        return " ".join(map(file_hash, paths))
     digest = hashlib.sha256()
     for table in numbered_tables(data, source, Tally()):
         digest.update(table.schema.serialize())
@@ -90,13 +94,13 @@ def _content_hash(data: Data, source: Source) -> str:
 
 def load_splits(source: Source) -> dict[str, Rows]:
     """The rows of each split that a source has. A file takes the place of the data set's split."""
-    files = {split: data for split in SPLITS if (data := source.file(split)) is not None}
+    files = {split: data for split in SPLITS if (data := source.file(split)) is not None and split not in source.unread}
     name = source.dataset_name
     if "train" in files and (folder := as_path(files["train"])) and has_saved_splits(folder):
         name = str(files.pop("train"))
     splits = {split: load_rows(data, source) for split, data in files.items()}
     for split, (split_name, dataset) in named_splits(str(name), source).items() if name else ():
-        if split not in splits:
+        if split not in (*splits, *source.unread):
             short_name = Path(str(name)).name if Path(str(name)).exists() else name
             splits[split] = load_rows(dataset, source, f"{name}[{split_name}]", f"{short_name}[{split_name}]")
     return {split: splits[split] for split in SPLITS if split in splits}

@@ -1,40 +1,51 @@
 """Works out a task's kind, and its labels or range, from its label cells."""
 
-from collections import Counter
+import re
 from dataclasses import replace
 
 import numpy as np
 
-from ..modeling.cells import Cell, are_yes_and_no, label_key, parse_number, parse_truth, spelling, split_labels
-from ..modeling.errors import UsageError
+from ..modeling.cells import Cell, are_yes_and_no, label_key, parse_number, parse_truth, spelling
+from ..modeling.errors import UsageError, listing
 from ..modeling.kind import LabelledKind
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 from .labels import LabelCells
 from .names import LABEL_NAMES, SCORE_NAMES, is_id_name, name_key
+from .separators import find_separator
 
 # Above this many, whole numbers are as likely to be scores as classes.
 _MAX_EVIDENT_CLASSES = 20
+_PADDED_CODE = re.compile(r"0\d+\.\d+")
+_GROUPED = {mark: re.compile(rf"-?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
+# A scale that only a few scores are drawn from has no more steps than this.
+_MOST_STEPS = 200
+# With fewer rows, a label may be on all of them by chance.
+_ROWS_THAT_TELL = 20
 
 
-def settle_labels(task: Task, main: LabelCells, validation: LabelCells | None) -> Task:
+def settle_labels(task: Task, main: LabelCells) -> Task:
     """The task with its kind, and its labels or range. `main` is the split that they come from."""
     counts = main.counts
     try:
         if main.columns and is_id_name(main.columns[0]):
             _refuse_ids(main, counts)
-        task = replace(task, kind=task.kind or _infer_kind(task, main, counts))
+        if task.kind in (None, "regression") and task.label_separator is None:
+            _refuse_unclear_marks(task, list(counts))
+        task = _with_kind(task, main, counts)
         if isinstance(kind_of(task), LabelledKind) and task.labels is None:
             task = replace(task, labels=main.names)
             if main.names is None and task.kind != "multi_label":
                 _refuse_ids(main, counts)
                 _refuse_stray_word(main, counts)
-        if len(main.columns) > 1 and task.kind != "multi_label":
+        if len(main.columns) > 1 and not isinstance(kind_of(task), LabelledKind):
             raise UsageError("Several label columns need kind: multi_label. Otherwise make each a task of its own.")
         # Weights by class read every cell, and this way a bad one is reported with its row.
-        unweighted = kind_of(replace(task, class_weight=None)).settle(counts, validation.counts if validation else {})
+        unweighted = kind_of(replace(task, class_weight=None)).settle(counts, {})
     except UsageError as error:
         raise UsageError(f"Task {task.name!r}, {main.rows.place}: {error}") from None
+    if task.kind == "multi_label" and not main.names and not task.labels:
+        _refuse_constant_labels(unweighted, main)
     if task.class_weight is None:
         return unweighted
     main.targets(unweighted)
@@ -49,7 +60,7 @@ def refuse_scores_outside_range(task: Task, training: LabelCells) -> None:
     for code, score in enumerate(training.targets(replace(task, kind="regression"))):
         if not low <= score <= high:
             raise UsageError(
-                f"{training.rows.place_of(int(np.argmax(training.codes == code)))}: The score "
+                f"{training.place_of(code)}: The score "
                 f"{spelling(training.cells[code])} is outside the range [{low:g}, {high:g}]. "
                 "Correct the row, or widen range."
             )
@@ -70,51 +81,85 @@ def _refuse_stray_word(main: LabelCells, counts: dict[Cell, int]) -> None:
     if len(words) == 1 and counts[words[0]] == 1 and len(counts) > 2:
         line = main.rows.line(int(np.argmax(main.codes == main.cells.index(words[0]))))
         raise UsageError(
-            f"The label {spelling(words[0])[:80]!r} ({main.rows.tally.unit} {line}) is unlike all others. "
+            f"The label {spelling(words[0])[:80]!r} ({main.rows.tally.where(line)}) is unlike all others. "
             "Correct the row, or set labels if it is a class."
         )
 
 
-def _infer_kind(task: Task, main: LabelCells, counts: dict[Cell, int]) -> str:
-    if task.range is not None:
-        return "regression"
-    if any(isinstance(cell, tuple) or (isinstance(cell, str) and _is_bracketed(cell)) for cell in counts):
-        return "multi_label"
-    keys = {label_key(cell) for cell in counts}
-    if main.names is None and task.labels is None:
-        numbers = {cell: number for cell in counts if (number := parse_number(cell)) is not None}
-        # A cell that reads as a number may hold a decimal comma, so it does not show a list.
-        has_lists = _lists_labels(_lists_in(keys - {label_key(cell) for cell in numbers}), keys)
-        if not has_lists and sum(counts[cell] for cell in numbers) > sum(counts.values()) / 2:
-            if _are_scores(main, counts, keys, list(numbers.values())):
-                return "regression"
-            if len(keys) > 2:
-                return "classification"
-    listed = {label_key(label) for label in task.labels or main.names or []}
-    lists = _lists_in(keys - listed)
-    if _lists_labels(lists, keys | listed):
-        return "multi_label"
-    if max(Counter(part for parts in lists for part in parts).values(), default=0) > 1:
-        _refuse_ids(main, counts)
+def _refuse_constant_labels(task: Task, main: LabelCells) -> None:
+    """Such a task scores well on nothing, and is the sign of cells that were misread."""
+    everywhere = set.intersection(*map(set, main.targets(task)))
+    if len(everywhere) == len(task.labels or ()) or (everywhere and (main.codes >= 0).sum() >= _ROWS_THAT_TELL):
+        names = listing((task.labels or [])[at] for at in sorted(everywhere))
         raise UsageError(
-            f"A cell such as {', '.join(min(map(sorted, lists)))[:80]!r} could be one label or several. "
-            "Set kind: classification or kind: multi_label."
+            f"Every row of {main.rows.place} has {names}, which leaves nothing to learn. Check label_column and "
+            "label_separator, or list the labels under labels if this is right."
         )
+
+
+def _refuse_unclear_marks(task: Task, cells: list[Cell]) -> None:
+    """`1.200` beside `950`, or `1,200` beside anything, may be over a thousand or under two."""
+    texts = [cell.strip() for cell in cells if isinstance(cell, str)]
+    if task.decimal_mark or task.labels or (task.range and max(map(abs, task.range)) < 1000):
+        return
+    for mark, grouped in _GROUPED.items():
+        marked = [text for text in texts if mark in text]
+        wholes = [abs(number) for text in texts if mark not in text and (number := parse_number(text)) is not None]
+        if marked and all(map(grouped.fullmatch, marked)):
+            least = min(abs(float(text.partition(mark)[0])) for text in marked)
+            if mark == "," or max(wholes, default=0) > 10 * (least + 1):
+                raise UsageError(
+                    f"The {mark!r} in {marked[0]!r} could mark decimals or thousands. Set decimal_mark to '.' or ','."
+                )
+
+
+def _with_kind(task: Task, main: LabelCells, counts: dict[Cell, int]) -> Task:
+    """And with the `label_separator`, where that is an unusual one."""
+    if task.kind is None and (task.range is not None or task.decimal_mark is not None):
+        return replace(task, kind="regression")
+    if task.kind not in (None, "multi_label"):
+        return task
+    if task.label_separator is not None or any(isinstance(cell, tuple) for cell in counts):
+        return replace(task, kind="multi_label")
+    keys, listed = set(map(label_key, counts)), set(map(label_key, task.labels or main.names or []))
+    numbers = {cell: number for cell in counts if (number := parse_number(cell)) is not None}
+    if task.kind is None and not listed and sum(counts[cell] for cell in numbers) > sum(counts.values()) / 2:
+        # A cell that reads as a number may hold a decimal comma, so it does not show a list.
+        others = {cell: count for cell, count in counts.items() if cell not in numbers}
+        if not find_separator(others, set(map(label_key, numbers)), False)[0]:
+            if _are_scores(main, counts, keys, list(numbers.values())):
+                return replace(task, kind="regression")
+            if len(keys) > 2:
+                return replace(task, kind="classification")
+    try:
+        has_lists, separator = find_separator(counts, listed, task.kind is not None)
+    except UsageError:
+        if task.kind is None:
+            _refuse_ids(main, counts)
+        raise
+    if has_lists or task.kind:
+        return replace(task, kind="multi_label", label_separator=separator)
     keys = {label_key(value) for value in task.label_values or []} or listed or keys
-    return "binary" if are_yes_and_no(keys) and len(listed) in (0, 2) else "classification"
+    is_binary = are_yes_and_no(keys) and len(listed) in (0, 2)
+    return replace(task, kind="binary" if is_binary else "classification")
 
 
-def _is_bracketed(cell: str) -> bool:
-    return cell.strip().startswith("[") and cell.strip().endswith("]")
-
-
-def _lists_in(keys: set[str]) -> list[set[str]]:
-    return [{label_key(part) for part in parts} for key in keys if len(parts := split_labels(key)) > 1]
-
-
-def _lists_labels(lists: list[set[str]], alone: set[str]) -> bool:
-    """Whether some cells list labels that other cells hold alone."""
-    return any(not parts.isdisjoint(alone) for parts in lists)
+def _are_codes(main: LabelCells, counts: dict[Cell, int], numbers: list[float]) -> bool:
+    """Whether numbers such as 47.10 name classes."""
+    if any(isinstance(cell, str) and _PADDED_CODE.fullmatch(cell.strip()) for cell in counts):
+        return True
+    distinct = np.unique(numbers)
+    are_few = 2 < len(distinct) <= sum(counts.values()) / 3 and name_key(main.columns[0]) not in SCORE_NAMES
+    if (
+        are_few
+        and np.ptp(distinct) > max(_MOST_STEPS, 20 * len(distinct)) * np.diff(distinct).min()
+        and distinct[0] >= 1
+    ):
+        raise UsageError(
+            f"The {len(distinct):,} numbers in {main.columns[0]!r} could be codes of classes, or scores. "
+            "Set kind: classification or kind: regression."
+        )
+    return False
 
 
 def _are_scores(main: LabelCells, counts: dict[Cell, int], keys: set[str], numbers: list[float]) -> bool:
@@ -124,7 +169,7 @@ def _are_scores(main: LabelCells, counts: dict[Cell, int], keys: set[str], numbe
             f"{','.join(min(pairs))!r} could be a score or two labels. Set kind: regression or kind: multi_label."
         )
     if pairs or not all(number.is_integer() for number in numbers):
-        return True
+        return not _are_codes(main, counts, numbers)
     if len(keys) <= _MAX_EVIDENT_CLASSES:
         return False
     name = name_key(main.columns[0])

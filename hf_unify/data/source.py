@@ -1,6 +1,7 @@
 """Where one task's rows come from."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
     from pandas import DataFrame
 
-Data: TypeAlias = "str | os.PathLike[str] | Dataset | DataFrame"
+Data: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Dataset | DataFrame"
 
 SPLITS = ("train", "validation", "test")
 
@@ -49,6 +50,8 @@ class Source:
     cache_dir: str | None = None
     token: str | bool | None = None
     overwrite_cache: bool = False
+    # The splits that no stage of the run needs.
+    unread: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.column_names, str):

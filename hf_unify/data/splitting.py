@@ -83,7 +83,11 @@ def split_file(by_task: dict[str, Examples], rules: SplitRules, run_rows: int) -
             np.where(key == blank, np.arange(len(rows)), key)
             for key, blank in zip(map(hashes, together), blanks, strict=True)
         ]
-        seen = [np.isin(hashes(names), rules.trained_on) for names in texts if len(rules.trained_on)]
+        seen = [
+            np.isin(text_hashes(one.texts_in(batch) for _, batch in rows.batches(one.columns.texts)), rules.trained_on)
+            for one in sharing
+            if len(rules.trained_on)
+        ]
         groups = RowGroups(keys, strata, rules.seed, np.any(seen, axis=0) if seen else None)
         yield pa.table({"part": groups.folds(folds) if folds else groups.held_out(fraction)})
 

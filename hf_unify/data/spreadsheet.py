@@ -7,12 +7,12 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import pyarrow as pa
 
 from ..modeling.errors import UsageError, listing
-from .files import open_bytes
+from .files import MAX_DOCUMENT_LENGTH, open_bytes
 from .grid import SAMPLE_ROWS, Row, filled_width, find_header, grid_tables
 from .names import TEXT_NAMES, name_key
 from .source import Source
@@ -22,10 +22,23 @@ from .tally import Tally
 def read_workbook(path: Path, source: Source, tally: Tally, batch_size: int) -> Iterator[pa.Table]:
     from openpyxl import load_workbook
 
+    tally.options = ["column_names", "sheet"]
     with open_bytes(path) as file:
         try:
+            # These are read whole.
+            if (
+                sum(
+                    part.file_size
+                    for part in ZipFile(file).infolist()
+                    if "worksheets/" not in part.filename and part.filename.endswith(".xml")
+                )
+                > MAX_DOCUMENT_LENGTH
+            ):
+                raise _too_much_text(str(path))
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # They are about styles.
                 book = load_workbook(file, read_only=True, data_only=True)
+        except UsageError:
+            raise
         except (BadZipFile, KeyError, ValueError, OSError):
             raise UsageError(f"{path} is not a whole .xlsx workbook. Unzip it, or save it as .xlsx or CSV.") from None
         with closing(book):
@@ -37,6 +50,10 @@ def read_workbook(path: Path, source: Source, tally: Tally, batch_size: int) -> 
             width = len(header.names)
             rows = ((line, (cells + [""] * width)[:width] if cells else []) for line, cells in _rows(sheet))
             yield from grid_tables(rows, header, str(path), tally, batch_size)
+
+
+def _too_much_text(place: str) -> UsageError:
+    return UsageError(f"{place} has over {MAX_DOCUMENT_LENGTH:,} characters, the limit for xlsx. Save it as CSV.")
 
 
 def _choose_sheet(sheets: list[Any], wanted: str | int | None, path: Path) -> Any:
@@ -65,7 +82,12 @@ def _sample(sheet: Any) -> list[Row]:
 def _rows(sheet: Any) -> Iterator[Row]:
     # Some programs write a wrong size, which would cut the sheet short.
     sheet.reset_dimensions()
+    characters = 0
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        # A workbook stores a text once, however many cells repeat it.
+        characters += sum(len(value) for value in values if isinstance(value, str))
+        if characters > MAX_DOCUMENT_LENGTH:
+            raise _too_much_text(f"The sheet {sheet.title!r}")
         cells = [_text(value) for value in values]
         yield line, cells[: filled_width(cells)]
 

@@ -1,6 +1,5 @@
 """Questions and their answers, in any of the forms that SQuAD-like files have."""
 
-import json
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -11,10 +10,11 @@ from ..modeling.cells import is_blank, parse_number, parse_truth
 from ..modeling.errors import UsageError
 from ..modeling.task import Task
 from .columns import ColumnChooser, texts_of
-from .names import first_column
+from .names import START_NAMES, first_column
 from .readers import numbered_tables
 from .source import Source
 from .tally import LINE, Tally
+from .values import printed_container
 
 # An answer's text and, if the file gives one, its start.
 Answer = tuple[str, int | None]
@@ -47,11 +47,11 @@ def question_ids(table: pa.Table, id_column: str | None, first_row: int) -> list
 def read_answers(table: pa.Table, column: str, lines: pa.ChunkedArray, place: str) -> Iterator[list[Answer] | None]:
     """Each row's answers: an empty list for an unanswerable question, and None where the file does not say."""
 
-    def cells(name: str) -> list[Any]:
-        found = first_column([name], table.column_names, place)
+    def cells(*names: str) -> list[Any]:
+        found = first_column(names, table.column_names, place)
         return table[found].to_pylist() if found else [None] * len(table)
 
-    rows = zip(table[column].to_pylist(), cells("answer_start"), cells("is_impossible"), strict=True)
+    rows = zip(table[column].to_pylist(), cells(*START_NAMES), cells("is_impossible"), strict=True)
     for row, (cell, start, impossible) in enumerate(rows):
         try:
             answers = _parse_answers(cell, start)
@@ -66,8 +66,10 @@ def read_answers(table: pa.Table, column: str, lines: pa.ChunkedArray, place: st
 def _parse_answers(cell: Any, start: Any) -> list[Answer] | None:
     if is_blank(cell):
         return None
-    if isinstance(cell, str) and (cell.startswith(("{'", '{"', "[{", '["')) or cell == "[]"):
-        cell = json.loads(cell)
+    if isinstance(cell, str) and (cell.startswith(("{'", '{"', "[{", '["', "['")) or cell == "[]"):
+        if (cell := printed_container(cell)) is None:
+            raise ValueError
+        start = printed_container(start) or start if isinstance(start, str) else start
     if isinstance(cell, dict):
         cell, start = cell["text"], cell.get("answer_start", cell.get("start"))
     parts = cell if isinstance(cell, list) else [cell]

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 
+import joblib
 import psutil
 import torch
 
@@ -49,9 +50,11 @@ def _launcher_set_one_thread() -> bool:
 
 def use_all_cores(threads: int | None = None) -> None:
     """Shares this machine's cores among its ranks, unless the user chose a number of threads."""
-    if threads is None and _launcher_set_one_thread():
-        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        cores = min(allowed, psutil.cpu_count(logical=False) or allowed)
+    if threads is None and ("OMP_NUM_THREADS" not in os.environ or _launcher_set_one_thread()):
+        # Unlike torch, joblib heeds a container's quota.
+        cores = joblib.cpu_count(only_physical_cores=True)
         threads = max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        # A number that the caller has set in torch is lower than torch's own.
+        threads = threads if "OMP_NUM_THREADS" in os.environ else min(threads, torch.get_num_threads())
     if threads is not None:
         torch.set_num_threads(threads)

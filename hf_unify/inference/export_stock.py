@@ -11,14 +11,15 @@ from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoModelFor
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
 from ..modeling.bert_layers import Layer, layers_of
+from ..modeling.encoder_checks import PROBE
 from ..modeling.errors import UsageError, listing
 from ..modeling.kinds import kind_of
+from ..modeling.portable_model import open_to_readers
 from ..modeling.qa_head_model import QUESTION_HEAD
 from ..modeling.stock import STOCK_HEADS
 from ..modeling.task import Task
 from .export_stock_head import Affine, label_fields, stock_layers
 
-_PROBE = ("Where does the ferry stop?", "The ferry stops at Skagen twice, and it was very good.")
 # The largest gap allowed on the probe: in a probability, a span logit, or a score as a share of its range.
 _TOLERANCE = 1e-3
 # In an averaging layer, the mean outweighs the token's own feature by the square of this.
@@ -108,7 +109,7 @@ def _sentence_model(model: UnifyModel, task: Task) -> PreTrainedModel:
 def _gap(model: UnifyModel, task: Task, stock: PreTrainedModel, tokenizer: Any) -> float:
     """How far the stock model's answer to the probe is from ours."""
     is_span = kind_of(task).reads_spans
-    text, *pair = _PROBE if is_span or len(task.text_columns or []) == 2 else _PROBE[1:]
+    text, *pair = PROBE if is_span or task.takes_pairs else PROBE[1:]
     inputs = tokenizer(
         text if is_span else model.config.text_prefix + text, *pair, truncation=True, return_tensors="pt"
     )
@@ -151,6 +152,7 @@ def export(model: UnifyModel, folder: Path, task_name: str | None = None) -> str
             "hf_unify, in pipeline(..., trust_remote_code=True)."
         ) from error
     stock.save_pretrained(folder)
+    open_to_readers(folder)
     tokenizer.save_pretrained(folder)
     prefix = model.config.text_prefix if not kind_of(task).reads_spans else ""
     notes = _left_behind(task) + (f" Put {prefix!r} before each text." if prefix else "")

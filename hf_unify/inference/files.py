@@ -1,21 +1,26 @@
 """Predictions for a file, a batch of rows at a time."""
 
 import logging
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ..data.columns import has_columns, input_columns, require_named_columns, texts_of
-from ..data.readers import stream_rows
+from ..data.readers import BATCH_SIZE, paths_of, stream_rows
 from ..data.source import Source
 from ..data.tally import Tally
 from ..data.writers import prediction_writer
 from ..modeling.errors import UsageError, listing
 from ..modeling.kind import Record
+from ..modeling.kinds import kind_of, unused_keys
 from ..modeling.task import Task
 from .predictor import Predictor
 
 logger = logging.getLogger(__name__)
+
+# A record holds a score for each label, at about 100 bytes each.
+_SCORES_AT_ONCE = 500_000
 
 
 def _fitting_names(predictor: Predictor, column_names: list[str], place: str, texts: list[str] | None) -> list[str]:
@@ -46,24 +51,35 @@ def predict_file(
     form: str | None,
     top_k: int,
 ) -> None:
-    if output != "-" and Path(output).exists() and Path(path).exists() and Path(output).samefile(path):
+    target = Path(output).expanduser()
+    if output != "-" and target.exists() and any(one.exists() and target.samefile(one) for one in paths_of(path)):
         raise UsageError(f"--output would replace the input, {path}. Name another file.")
     tally = Tally()
-    batches = stream_rows(path, source, tally=tally)
+    labels = sum(len(task.labels or ()) for task in predictor.tasks.values())
+    batches = stream_rows(path, source, max(1, min(BATCH_SIZE, _SCORES_AT_ONCE // max(1, labels))), tally)
     first = next(batches)
     require_named_columns(overrides, first.column_names, path)
     names = names or _fitting_names(predictor, first.column_names, path, overrides.get("text_columns"))
-    tasks = [predictor.task_with(name, **overrides) for name in names]
-    by_columns: dict[tuple[str, ...], list[Task]] = {}
+    saved = [predictor.model.task_named(name) for name in names]
+    if top_k > 1 and not any(kind_of(task).reads_spans for task in saved):
+        raise UsageError("top_k lists the answers of a span task. Remove it: other records have every label's score.")
+    # A setting goes to the tasks that have a use for it. If none has, the first refuses it.
+    unused = [unused_keys(replace(task, **overrides)) for task in saved]
+    nowhere = set.intersection(*unused)
+    tasks = [
+        predictor.task_with(task.name, **{key: value for key, value in overrides.items() if key not in keys - nowhere})
+        for task, keys in zip(saved, unused, strict=True)
+    ]
+    by_columns: dict[tuple[str | None, ...], list[Task]] = {}
     for task in tasks:
-        by_columns.setdefault(tuple(input_columns(task, first, path)[0]), []).append(task)
+        by_columns.setdefault((task.text_separator, *input_columns(task, first, path)[0]), []).append(task)
     id_column, rows = input_columns(tasks[0], first, path)[1], 0
     with prediction_writer(output, form) as writer:
         for batch in chain([first], batches):
             found: dict[str, list[Record]] = {}
-            for columns, sharing in by_columns.items():
-                texts, *pairs = (texts_of(batch[name]) for name in columns)
-                found |= predictor.answerer.records(sharing, texts, pairs[0] if pairs else None, top_k)
+            for (_, *columns), sharing in by_columns.items():
+                texts = sharing[0].texts_and_pairs([texts_of(batch[name]) for name in columns])
+                found |= predictor.answerer.records(sharing, *texts, top_k)
             ids = None if id_column is None else batch[id_column].to_pylist()
             writer.write(batch, ids, {task.name: found[task.name] for task in tasks})
             rows += batch.num_rows

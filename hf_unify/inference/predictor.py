@@ -16,7 +16,7 @@ from ..modeling.bert_layers import fuse_layers
 from ..modeling.errors import UsageError, first_line, listing, require_choice
 from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kind import Record
-from ..modeling.kinds import kind_of
+from ..modeling.kinds import kind_of, unused_keys
 from ..modeling.loading import hub_options
 from ..modeling.models import load_model
 from ..modeling.qa_head_model import QUESTION_HEAD
@@ -77,6 +77,8 @@ class Predictor:
         for key in overrides:
             require_choice("setting to override", key, OVERRIDABLE)
         task = self.model.complete(replace(saved, **overrides))
+        if unused := sorted(unused_keys(task) & overrides.keys()):
+            raise UsageError(f"{listing(unused)} has no effect on {task.name!r}, a {task.kind} task. Remove it.")
         wanted = 2 if kind_of(saved).reads_spans else len(saved.text_columns or task.text_columns or ())
         if task.text_columns and len(task.text_columns) != wanted:
             raise UsageError(f"Task {task.name!r} reads {wanted} text columns, but got {listing(task.text_columns)}.")
@@ -122,6 +124,8 @@ class Predictor:
         if QUESTION_HEAD not in self.model.heads:
             raise UsageError("Only a model trained with architecture: qa_head can be asked new questions.")
         task = self.model.complete(replace(asked_task(question, labels, kind, range), threshold=threshold))
+        if "threshold" in unused_keys(task):
+            raise UsageError('threshold is for a yes-or-no question, or for kind="multi_label". Remove it.')
         return self.answerer.records([task], *split_inputs(task, inputs))[task.name]
 
     def evaluate(
@@ -140,7 +144,8 @@ class Predictor:
         examples, counts = read_examples(chosen, data, source, **overrides)
         if not counts["labelled"]:
             raise UsageError(
-                f"No row has a label for task {chosen.name!r}, so there is nothing to score. Set label_column."
+                f"No row has a label for task {chosen.name!r}, which reads them from {chosen.label_column!r}, so there "
+                "is nothing to score. Set label_column."
             )
         features = tokenize(examples, chosen, self.model.featurizer, source or Source())
         outcome = outcome_of(self.model, chosen, examples, features, model_outputs(self.answerer, chosen, features))

@@ -25,6 +25,7 @@ _METRICS = {
     "pearson": ("regression", "Pearson"),
     "spearmanr": ("regression", "Spearmanr"),
     "mae": ("regression", "Mae"),
+    "mse": ("regression", "Mse"),
     "squad_v2": ("squad_v2", "SquadV2"),
 }
 _MODULE_BY_CLASS = {class_name: module for module, class_name in _METRICS.values()}

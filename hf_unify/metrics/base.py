@@ -41,11 +41,13 @@ class ArrayMetric(InMemoryMetric, ABC):
         """The score of one row or more; 0.0 where it is undefined."""
 
     def read(self, role: str, values: Any) -> np.ndarray:
-        array = np.asarray(values, dtype=np.float64)
+        array = np.asarray(values)
+        # A matrix of marks for thousands of labels would take eight times the memory.
+        array = array if array.ndim == 2 and array.dtype.kind in "bi" else array.astype(np.float64)
         if array.ndim != 1 and not (array.ndim == 2 and self.takes_matrices):
             shapes = "(rows,) or (rows, labels)" if self.takes_matrices else "(rows,)"
             raise UsageError(f"{self.name} takes {role} of shape {shapes}, but got {array.shape}.")
-        if not np.isfinite(array).all():
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise UsageError(f"{self.name} takes finite numbers, but the {role} hold NaN or infinity.")
         return array
 

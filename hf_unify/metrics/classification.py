@@ -1,21 +1,31 @@
 """Metrics of class ids (rows,) and of 0/1 matrices (rows, labels)."""
 
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef, precision_score, roc_auc_score
+from scipy import stats
 
 from ..modeling.errors import UsageError
 from .base import ArrayMetric
 
 
-def _quietly(scorer: Callable[..., float], predictions: np.ndarray, references: np.ndarray, **options: Any) -> float:
-    with warnings.catch_warnings():
-        # A small split may well have a single class, or nearly as many classes as rows.
-        warnings.filterwarnings("ignore", "A single label was found|The number of unique classes")
-        return scorer(references, predictions, **options)
+def _counts(predictions: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each label, the rows that rightly got it, that got it, and that have it.
+
+    scikit-learn would build a table of all pairs of labels, which for thousands of them takes gigabytes.
+    """
+    if predictions.ndim == 2:
+        hits, given, wanted = (
+            marks.sum(0, dtype=np.int32) for marks in (predictions & references, predictions, references)
+        )
+    else:
+        labels, (said, true) = np.unique([predictions, references], return_inverse=True)
+        hits, given, wanted = (np.bincount(ids, minlength=len(labels)) for ids in (said[said == true], said, true))
+    return hits.astype(float), given.astype(float), wanted.astype(float)
+
+
+def _share(part: Any, whole: Any) -> Any:
+    return part / np.maximum(whole, 1)
 
 
 class LabelMetric(ArrayMetric):
@@ -24,6 +34,8 @@ class LabelMetric(ArrayMetric):
 
     def read(self, role: str, values: Any) -> np.ndarray:
         array = super().read(role, values)
+        if array.ndim == 2 and array.dtype.kind in "bi" and (not array.size or 0 <= array.min() <= array.max() <= 1):
+            return array
         if self.binary or array.ndim == 2:
             expected, wrong = "0 and 1", (array != 0) & (array != 1)
         else:
@@ -38,16 +50,17 @@ class Accuracy(LabelMetric):
     takes_matrices = True
 
     def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
-        return _quietly(accuracy_score, predictions, references)
+        return (predictions == references).reshape(len(references), -1).all(1).mean()
 
 
 class F1(LabelMetric):
     description = "The F1 of class 1, out of the classes 0 and 1."
     binary = True
-    average = "binary"
 
     def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
-        return _quietly(f1_score, predictions, references, average=self.average, zero_division=0.0)
+        return _share(
+            2 * np.count_nonzero(predictions & references), np.count_nonzero(predictions) + np.count_nonzero(references)
+        )
 
 
 class Precision(LabelMetric):
@@ -55,7 +68,7 @@ class Precision(LabelMetric):
     binary = takes_matrices = True
 
     def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
-        return _quietly(precision_score, predictions.ravel(), references.ravel(), zero_division=0.0)
+        return _share(np.count_nonzero(predictions & references), np.count_nonzero(predictions))
 
 
 class Recall(Precision):
@@ -73,26 +86,36 @@ class RocAuc(LabelMetric):
         return ArrayMetric.read(self, role, values) if role == "predictions" else super().read(role, values)
 
     def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
-        return roc_auc_score(references, predictions) if np.ptp(references) else 0.0
+        positives = references.sum()
+        wins = stats.rankdata(predictions)[references == 1].sum() - positives * (positives + 1) / 2
+        return _share(wins, positives * (len(references) - positives))
 
 
 class MacroF1(F1):
     description = "The mean F1 of the classes that occur in either input, or of all the columns of a matrix."
     takes_matrices = True
     binary = False
-    average = "macro"
+
+    def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
+        hits, given, wanted = _counts(predictions, references)
+        return _share(2 * hits, given + wanted).mean()
 
 
 class MicroF1(MacroF1):
     description = "The F1 of all the labels' decisions, pooled."
-    average = "micro"
+
+    def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
+        return F1.score(self, predictions, references) if references.ndim == 2 else (predictions == references).mean()
 
 
 class MatthewsCorrelation(LabelMetric):
     description = "Matthews' correlation coefficient, for two classes or more."
 
     def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
-        return _quietly(matthews_corrcoef, predictions, references)
+        (hits, given, wanted), rows = _counts(predictions, references), float(len(references))
+        return _share(
+            rows * hits.sum() - given @ wanted, np.sqrt((rows**2 - given @ given) * (rows**2 - wanted @ wanted))
+        )
 
 
 class OffByOne(LabelMetric):

@@ -70,7 +70,7 @@ def metric_interval(metric: str, value: float, predictions: np.ndarray, referenc
         # F1 / (2 - F1) is the share of hits among the rows where either side says yes.
         low, high = wilson(value / (2 - value), np.logical_or(predictions, references).sum())
         return 2 * low / (1 + low), 2 * high / (1 + high)
-    if metric == "mae":
+    if metric in ("mae", "mse"):
         factor = np.exp(min(_Z * np.sqrt(variance()) / value, 10)) if value else 1.0
         return float(value / factor), float(value * factor)
     if metric in ("pearson", "spearmanr"):

@@ -1,6 +1,6 @@
 """A model's outputs for one split, as answers, scores and calibration."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
@@ -23,6 +23,7 @@ from .sentence import ERRORS, compute_metrics
 from .squad import ScoredAnswers, score_answers, span_results
 
 _SHUFFLES = 5
+_FITTED_LOGITS = 2_000_000
 
 
 def _metric(name: str, predictions: np.ndarray, references: np.ndarray) -> float:
@@ -101,7 +102,8 @@ class Outcome:
     @cached_property
     def scored(self) -> tuple[np.ndarray, np.ndarray]:
         """A sentence task's logits and references, for the labelled rows."""
-        return self.outputs[self.labelled], kind_of(self.task).references([self.targets[row] for row in self.labelled])
+        logits = self.outputs if len(self.labelled) == len(self.outputs) else self.outputs[self.labelled]
+        return logits, kind_of(self.task).references([self.targets[row] for row in self.labelled])
 
     @property
     def ids(self) -> list[Any]:
@@ -109,6 +111,10 @@ class Outcome:
 
     def records(self) -> list[Record]:
         raise NotImplementedError
+
+    def records_in_parts(self) -> Iterator[tuple[slice, list[Record]]]:
+        """With many labels, all the records at once would take gigabytes."""
+        yield slice(None), self.records()
 
     def metrics(self) -> dict[str, float]:
         """With the main metric's interval, `loss`, and `baseline`: the main metric of the commonest answer."""
@@ -155,14 +161,21 @@ class SentenceOutcome(Outcome):
     def records(self) -> list[Record]:
         return sentence_kind_of(self.task).records(self.outputs)
 
+    def records_in_parts(self) -> Iterator[tuple[slice, list[Record]]]:
+        kind = sentence_kind_of(self.task)
+        return ((part, kind.records(self.outputs[part])) for part in kind.in_parts(len(self.outputs)))
+
     def metrics(self) -> dict[str, float]:
         kind, (logits, references) = sentence_kind_of(self.task), self.scored
         main = kind.main_metric
         metrics = {name: _metric(name, *kind.metric_inputs(name, logits, references)) for name in kind.metric_names}
         metrics |= self.intervals(metrics, [main]) | self._baselines(*kind.metric_inputs(main, logits, references))
-        targets = torch.tensor(references, dtype=kind.target_dtype)
         # Without the weights of one run's classes, so that any run's loss on these rows can be compared with it.
-        metrics["loss"] = self.model.loss(replace(self.task, class_weight=None), torch.tensor(logits), targets).item()
+        unweighted, total = replace(self.task, class_weight=None), 0.0
+        for part in kind.in_parts(len(logits)):
+            targets = torch.tensor(references[part], dtype=kind.target_dtype)
+            total += self.model.loss(unweighted, torch.tensor(logits[part]), targets).item() * len(targets)
+        metrics["loss"] = total / len(logits)
         error = kind.calibration_error(logits, references)
         return metrics if error is None else metrics | {"calibration_error": error}
 
@@ -178,10 +191,14 @@ class SentenceOutcome(Outcome):
 
     def mark(self, value: float) -> float:
         low, high = self.task.ends
-        return 1 - value / (high - low) if kind_of(self.task).main_metric in ERRORS else value
+        power = ERRORS.get(kind_of(self.task).main_metric)
+        return value if power is None else 1 - value / (high - low) ** power
 
     def fit(self) -> dict[str, float]:
-        return {} if self.rows.is_probe else sentence_kind_of(self.task).calibrate(*self.scored)
+        kind, (logits, references) = sentence_kind_of(self.task), self.scored
+        # A few values need no more rows than these, and their fit holds many copies of the logits.
+        chosen = np.sort(np.random.default_rng(0).permutation(len(logits))[: _FITTED_LOGITS // kind.width])
+        return {} if self.rows.is_probe else kind.calibrate(logits[chosen], references[chosen])
 
     def after_fitting(self, fitted: Task) -> dict[str, float]:
         before, after = self.metrics(), self.with_task(fitted).test_metrics()
@@ -262,4 +279,4 @@ def outcome_of(
     model: UnifyModel, task: Task, examples: Dataset, features: Dataset, outputs: list[np.ndarray], top_k: int = 1
 ) -> Outcome:
     outcome = SpanOutcome if kind_of(task).reads_spans else SentenceOutcome
-    return outcome(model, task, examples, features, np.concatenate(outputs), top_k)
+    return outcome(model, task, examples, features, outputs[0] if len(outputs) == 1 else np.concatenate(outputs), top_k)

@@ -28,3 +28,10 @@ class Mae(ArrayMetric):
 
     def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
         return np.abs(predictions - references).mean()
+
+
+class Mse(ArrayMetric):
+    description = "The mean squared error."
+
+    def score(self, predictions: np.ndarray, references: np.ndarray) -> float:
+        return np.square(predictions - references).mean()

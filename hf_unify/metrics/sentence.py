@@ -6,8 +6,8 @@ import numpy as np
 
 from . import load_metric
 
-# The metrics that are better when lower.
-ERRORS = ("mae",)
+# The metrics that are better when lower, with the power of the scores' unit that they are in.
+ERRORS = {"mae": 1, "mse": 2}
 
 
 def compute_metrics(names: Iterable[str], predictions: np.ndarray, references: np.ndarray) -> dict[str, float]:

@@ -23,6 +23,7 @@ from .windows import make_windows
 
 # Tokens in a pass: on a CPU, few enough to stay in its cache.
 _CPU_TOKENS, _DEVICE_TOKENS = 2048, 32768
+_QUADRATIC_FROM = 512
 # Sequences that are built and sorted at a time, which bounds memory whatever the number of rows and labels.
 _SEQUENCES_AT_ONCE = 8192
 _KEPT_QUESTION_SETS = 64
@@ -63,13 +64,16 @@ class Answerer:
         """Indices of sequences of like length, longest first."""
         budget = _CPU_TOKENS if self.model.device.type == "cpu" else _DEVICE_TOKENS
         chosen: list[int] = []
-        tokens = 0
+        most = 0
         for index in np.argsort(-np.asarray(lengths), kind="stable").tolist():
-            if chosen and (len(chosen) == self.batch_size or tokens + lengths[index] > budget):
+            if chosen and len(chosen) >= most:
                 yield chosen
-                chosen, tokens = [], 0
+                chosen = []
+            if not chosen:
+                # What is allocated has the length of the longest, and for attention its square.
+                longest = max(1, lengths[index])
+                most = min(budget // (longest * max(1, longest // _QUADRATIC_FROM)), self.batch_size or budget)
             chosen.append(index)
-            tokens += lengths[index]
         if chosen:
             yield chosen
 
@@ -137,6 +141,10 @@ class Answerer:
                 for group, features in zip(sharing.values(), by_group, strict=True):
                     for at in group:
                         parts[at].append(self.model.score(tasks[at], features, **asking[at]).float().cpu().numpy())
+        if not all(np.isfinite(chunk).all() for chunks in parts for chunk in chunks):
+            raise UsageError(
+                f"The model's outputs are not finite in {self.precision}. Its weights are damaged, or need fp32."
+            )
         return [np.concatenate(chunks) for chunks in parts]
 
     def _window_logits(self, task: Task, windows: Rows) -> Iterator[tuple[list[int], torch.Tensor]]:

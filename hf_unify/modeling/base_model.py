@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +15,21 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
 from .configuration import UnifyConfig
+from .encoder_checks import PROBE, probing, require_finite, require_own_tokenizer, require_reading
 from .encoding import Tokens, allow_packing, encode, first_position, read
 from .errors import UsageError, listing, require_choice
 from .featurizer import Featurizer, Joined, Rows
 from .heads import SentenceHead
 from .kinds import kind_of, sentence_kind_of
-from .loading import hub_options, load_encoder, load_tokenizer, public_name, read_config, stated_reading
+from .loading import (
+    hub_options,
+    load_encoder,
+    load_tokenizer,
+    public_name,
+    read_config,
+    reading_weights,
+    stated_reading,
+)
 from .portable_model import PortableModel
 from .span_heads import build_span_head
 from .stock import load_stock
@@ -34,10 +44,14 @@ class TaskOutput(ModelOutput):
     logits: Any = None
 
 
+def longest_input(encoder_config: Any) -> int:
+    return int(getattr(encoder_config, "max_position_embeddings", 512) - first_position(encoder_config))
+
+
 def with_defaults(task: Task, encoder_config: Any) -> Task:
     """The task with its kind's defaults, and a `max_seq_length` that the encoder can take."""
     task = replace(task, **{key: value for key, value in kind_of(task).defaults.items() if getattr(task, key) is None})
-    limit = getattr(encoder_config, "max_position_embeddings", 512) - first_position(encoder_config)
+    limit = longest_input(encoder_config)
     return replace(task, max_seq_length=min(task.max_seq_length or limit, limit))
 
 
@@ -66,7 +80,8 @@ class UnifyModel(PortableModel):
         self.encoder = encoder
         config.encoder_config = encoder.config
         if getattr(encoder, "pooler", None) is not None:
-            encoder.pooler = None
+            # Some encoders call their pooler without looking whether they have one.
+            encoder.pooler = None if "add_pooling_layer" in signature(type(encoder)).parameters else nn.Identity()
         if not wants_stock_attention:
             allow_packing(encoder)
         # Kept here so that whatever saves or pushes the model writes a whole checkpoint.
@@ -93,6 +108,7 @@ class UnifyModel(PortableModel):
             options.setdefault("base_model", public_name(name))
             encoder, tokenizer = load_encoder(name, hub), tokenizer or load_tokenizer(name, hub)
             options = stated_reading(name, hub) | options
+        options.setdefault("keeps_added_tokens", True)
         for module in encoder.modules():
             module._is_hf_initialized = True
         config = cls.config_class(
@@ -102,7 +118,24 @@ class UnifyModel(PortableModel):
         )
         model = cls(config, encoder, tokenizer)
         config.untrained_heads = list(model.heads)
+        if tokenizer is not None:
+            model.fit_to_tokenizer()
         return model
+
+    def fit_to_tokenizer(self) -> None:
+        """Gives each added token a row of embeddings, and checks that the encoder can read a text."""
+        assert self.tokenizer is not None
+        self.__dict__.pop("featurizer", None)
+        rows = getattr(self.encoder.config, "vocab_size", len(self.tokenizer))
+        if self.tokenizer.vocab_size > rows:
+            raise UsageError(
+                f"The tokenizer has {self.tokenizer.vocab_size:,} tokens and the encoder {rows:,}, so it is another "
+                "model's. Use the encoder's own."
+            )
+        if len(self.tokenizer) > rows:
+            self.encoder.resize_token_embeddings(len(self.tokenizer), mean_resizing=False)
+        reads_first = any(head.reads != "tokens" for head in self.heads.values()) and self.config.pooling == "cls"
+        require_reading(self.encoder, self.featurizer, reads_first)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
@@ -115,24 +148,41 @@ class UnifyModel(PortableModel):
         elif model_type != cls.config_class.model_type:
             raise UsageError(f"{name} holds a {model_type} model, not a {cls.__name__}. AutoModel loads any of them.")
         else:
-            model, report = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)
+            with reading_weights(name):
+                kwargs = {"use_kernels": False} | kwargs
+                model, report = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)
             if report["missing_keys"]:
                 raise UsageError(f"{name} lacks the weights {listing(sorted(report['missing_keys']), 4)}.")
+            require_finite(model, name)
             model.tokenizer = load_tokenizer(name, hub)
+            if model.tokenizer is not None:
+                require_own_tokenizer(model.tokenizer, model.config, name)
         return (model, report) if wants_report else model
 
     @classmethod
     def _from_stock(cls, name: str, hub: dict[str, Any], kwargs: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
-        encoder, task, weights, report = load_stock(name, hub)
-        attention = kwargs.get("attn_implementation")
+        stock, task, weights, report = load_stock(name, hub)
+        attention, tokenizer = kwargs.get("attn_implementation"), load_tokenizer(name, hub)
+        probe = None if tokenizer is None else tokenizer(*PROBE, truncation=True, max_length=40, return_tensors="pt")
+        with probing(stock):
+            expected: Any = probe and stock(**probe)
         model = cls.from_encoder(
-            encoder, [task], load_tokenizer(name, hub), base_model=public_name(name), attn_implementation=attention
+            stock.base_model, [task], tokenizer, base_model=public_name(name), attn_implementation=attention
         )
         if attention:
             model.encoder.set_attn_implementation(attention)
         if f"task_{task.name}" not in model.heads:
             raise UsageError(f"{name} has a head of its own, which {cls.__name__} cannot hold. Use MultiHeadModel.")
         model.head_of(task).load_state_dict(weights)
+        if probe:
+            with probing(model):
+                ours = model.logits(task, Tokens(*map(probe.get, Tokens._fields[:3])))
+            theirs = torch.stack(expected[:2], dim=2) if "start_logits" in expected else expected.logits
+            if not torch.allclose(ours, theirs, rtol=1e-4, atol=1e-4):
+                raise UsageError(
+                    f"{type(stock).__name__} does more than run its encoder and its head, so hf_unify would give other "
+                    f"answers than {name} does. Run it with transformers, or train it here with fresh_heads."
+                )
         model.config.untrained_heads = [key for key in model.heads if key != model.head_key(task)]
         dtype = kwargs.get("dtype")
         return (model.to(dtype) if isinstance(dtype, torch.dtype) else model).eval(), report
@@ -155,7 +205,7 @@ class UnifyModel(PortableModel):
     def featurizer(self) -> Featurizer:
         if self.tokenizer is None:
             raise UsageError("This model has no tokenizer. Save one beside it, or set model.tokenizer.")
-        return Featurizer(self.tokenizer, self.config.text_prefix)
+        return Featurizer(self.tokenizer, self.config.text_prefix, self.config.keeps_added_tokens)
 
     def set_task(self, task: Task) -> None:
         """Adds or replaces a task's description, in the config too. It builds no head."""

@@ -1,6 +1,6 @@
 """Fitting temperatures and thresholds to validation logits, as far as their number supports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -104,7 +104,11 @@ def best_threshold(probabilities: np.ndarray, truths: np.ndarray, metric: str) -
     return float(best[np.abs(best - 0.5).argmin()])
 
 
-def expected_calibration_error(probabilities: np.ndarray, truths: np.ndarray) -> float:
-    """The mean gap between stated probability and observed frequency, over bins of equal width."""
-    bin_of = (probabilities.ravel() * _BINS).astype(int).clip(max=_BINS - 1)
-    return float(np.abs(np.bincount(bin_of, probabilities.ravel() - truths.ravel())).sum() / probabilities.size)
+def expected_calibration_error(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
+    """The mean gap between probability and frequency, over bins of equal width. A part is probabilities and truths."""
+    gaps, count = np.zeros(_BINS), 0
+    for probabilities, truths in parts:
+        bin_of = (probabilities.ravel() * _BINS).astype(int).clip(max=_BINS - 1)
+        gaps += np.bincount(bin_of, probabilities.ravel() - truths.ravel(), _BINS)
+        count += probabilities.size
+    return float(np.abs(gaps).sum() / count)

@@ -16,15 +16,18 @@ _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _WHOLE = re.compile(r"([+-]?\d{1,30})(?:\.0*)?")
 _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+\d\d")
 _DELIMITER = re.compile(r"[,;|\n]")
-_QUOTED = re.compile(r"""(?<=[\[,\s])("[^"]*"|'[^']*')(?=[\],\s])""")
 _INVISIBLE = re.compile("[\u200b\ufeff]")
-_SPACED = re.compile(r"[\d\s]*")
 
 
 def is_blank(cell: Cell) -> bool:
     return (
         cell is None or (isinstance(cell, float) and math.isnan(cell)) or (isinstance(cell, str) and not cell.strip())
     )
+
+
+def whole_characters(text: str) -> str:
+    """Python and JSON can spell half an emoji, as in a text that was cut short. UTF-8, and so a tokenizer, cannot."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _plain(cell: Cell, form: Literal["NFC", "NFKC"] = "NFC") -> str:
@@ -77,19 +80,10 @@ def are_yes_and_no(cells: Iterable[Cell]) -> bool:
     return set(map(parse_truth, keys)) == {False, True} and not {"0", "-1"} <= keys
 
 
-def split_labels(cell: Cell) -> list[Cell]:
-    """The labels in a multi-label cell: a list, or text such as `a, b`, `a|b` or `['a', 'b']`."""
+def split_labels(cell: Cell, separator: str | None = None) -> list[Cell]:
+    """The labels in a multi-label cell: a tuple, or text such as `a, b` or `a|b`."""
     if isinstance(cell, str):
-        text = cell.strip()
-        if text.startswith("[") and text.endswith("]"):
-            # Quotes keep a comma inside a label, and numpy prints its lists with spaces alone.
-            quoted = _QUOTED.findall(text)
-            inner = text[1:-1]
-            parts = [part[1:-1] for part in quoted] or (
-                inner.split() if _SPACED.fullmatch(inner) else _DELIMITER.split(inner)
-            )
-        else:
-            parts = _DELIMITER.split(text)
+        parts = _DELIMITER.split(cell) if separator is None else cell.split(separator)
     else:
         parts = list(cell) if isinstance(cell, list | tuple) else [cell]
     return [part for part in parts if not is_blank(part)]

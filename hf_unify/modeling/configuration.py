@@ -3,7 +3,7 @@
 from dataclasses import field
 from typing import Any
 
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 from transformers.configuration_utils import SubConfigSpec
 
 from .errors import UsageError, require_choice
@@ -34,6 +34,11 @@ class UnifyConfig(PreTrainedConfig):
     pooling: str = "cls"
     # Goes before the first text of every sentence task.
     text_prefix: str = ""
+    # Whether a token that was added to the tokenizer, such as <e1>, is read as one. Format 1 split the special ones.
+    keeps_added_tokens: bool = False
+    vocabulary_checksum: str | None = None
+    # The files of an encoder that brings its own code.
+    encoder_code: list[str] = field(default_factory=list)
     # Heads that no training step has reached. They are never scored.
     untrained_heads: list[str] = field(default_factory=list)
     # The Hub id of the encoder that training started from; never a local path.
@@ -53,6 +58,14 @@ class UnifyConfig(PreTrainedConfig):
     def __post_init__(self, **kwargs: Any) -> None:
         require_known_format(self.format_version)
         require_choice("pooling", self.pooling, POOLINGS)
+        if (
+            self.encoder_code
+            and isinstance(self.encoder_config, dict)
+            and self.encoder_config["model_type"] not in CONFIG_MAPPING
+        ):
+            raise UsageError(
+                "This model's encoder has code of its own. Load it with hf_unify's Predictor, and trust_remote_code."
+            )
         super().__post_init__(**kwargs)
 
     def to_dict(self) -> dict[str, Any]:

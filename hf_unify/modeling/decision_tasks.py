@@ -8,6 +8,7 @@ from typing import Any
 from transformers.decision import Question
 
 from .base_model import UnifyModel
+from .cells import whole_characters
 from .errors import UsageError
 from .inputs import split_inputs
 from .kind import Record
@@ -20,7 +21,8 @@ Texts = tuple[str, ...]
 
 def as_text(content: Any) -> str:
     """A request may hold any JSON where it could hold a text."""
-    return content if isinstance(content, str) else "" if content is None else json.dumps(content, ensure_ascii=False)
+    text = content if isinstance(content, str) else "" if content is None else json.dumps(content, ensure_ascii=False)
+    return whole_characters(text)
 
 
 def _state_texts(state: Any, trained: Task | None) -> Texts:
@@ -29,7 +31,7 @@ def _state_texts(state: Any, trained: Task | None) -> Texts:
     is_pair = isinstance(state, list | tuple) and len(state) == 2 and all(isinstance(part, str) for part in state)
     columns = (trained and trained.text_columns) or []
     has_columns = bool(columns) and isinstance(state, Mapping) and all(column in state for column in columns)
-    if trained is not None and (has_columns or len(columns) == 2):
+    if trained is not None and (has_columns or trained.takes_pairs):
         texts, pairs = split_inputs(trained, [state])
         return (*texts, *(pairs or []))
     return tuple(state) if is_pair else (as_text(state),)

@@ -1,5 +1,6 @@
 """Running a stock encoder: without padding where it can, and padded where it cannot."""
 
+import copy
 import zlib
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 from torch.nn import functional as F
-from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig, PreTrainedModel
+from transformers import AttentionInterface, AttentionMaskInterface, AutoModel, PreTrainedConfig, PreTrainedModel
 
 from .packing import MASKED, Packing, window_bias
 from .precision import to_device
@@ -17,6 +18,8 @@ Reads = Literal["first", "summary", "tokens"]
 
 # Only families with a parity test. Others may mix tokens outside attention, and would be silently wrong.
 _PACKABLE = {"albert", "bert", "distilbert", "electra", "modernbert", "roberta", "xlm-roberta"}
+# Other families are looked at when they are first met.
+_COUNTS_FROM_PADDING = {family: "roberta" in family for family in _PACKABLE}
 # The registry is global, and a checkpoint's copy of this module may be loaded beside the package's.
 _ATTENTION = f"unpadded_{zlib.crc32(__name__.encode())}"
 
@@ -77,8 +80,15 @@ def packs(encoder: PreTrainedModel) -> bool:
 
 
 def first_position(config: PreTrainedConfig) -> int:
-    counts_from_padding = "roberta" in config.model_type or config.model_type in {"camembert", "longformer", "mpnet"}
-    return config.pad_token_id + 1 if counts_from_padding else 0
+    """RoBERTa and its kin count positions from the padding id on."""
+    family = config.model_type
+    if family not in _COUNTS_FROM_PADDING:
+        with torch.device("meta"):
+            parts = dict(AutoModel.from_config(copy.deepcopy(config), trust_remote_code=False).named_modules())
+        _COUNTS_FROM_PADDING[family] = (
+            getattr(parts.get("embeddings.position_embeddings"), "padding_idx", None) is not None
+        )
+    return config.pad_token_id + 1 if _COUNTS_FROM_PADDING[family] else 0
 
 
 def encoder_inputs(config: PreTrainedConfig, tokens: Tokens) -> dict[str, torch.Tensor]:

@@ -1,6 +1,7 @@
 """Text to token ids, and token ids to padded tensors: the one way in for training, evaluation and prediction."""
 
 import copy
+import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
@@ -23,19 +24,36 @@ Joined = tuple[list[int], int]
 _CHARACTERS_AT_ONCE = 1 << 20
 
 
+def added_markers(tokenizer: PreTrainedTokenizerBase) -> set[int]:
+    """The special tokens that have no role such as [SEP]'s or [MASK]'s, as those that a user adds for entities."""
+    roles = {getattr(tokenizer, f"{role}_token_id") for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")}
+    roles |= set(tokenizer("a", "b")["input_ids"])
+    return {id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special} - roles
+
+
 class Featurizer:
     """Tokenizes each text alone, and joins them with the special tokens and token types of the tokenizer's pairs."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, text_prefix: str = "") -> None:
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, text_prefix: str = "", keeps_added_tokens: bool = True
+    ) -> None:
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise UsageError(f"{type(tokenizer).__name__} is not a fast tokenizer. Choose an encoder that has one.")
         self.text_prefix = text_prefix
         self.backend = copy.deepcopy(tokenizer.backend_tokenizer)
+        markers = added_markers(tokenizer) if keeps_added_tokens else set()
+        if markers:
+            # As ordinary added tokens, they are found in a text. The special ones are not, and so stay text.
+            saved = json.loads(self.backend.to_str())
+            saved["added_tokens"] = [
+                one | {"special": one["special"] and one["id"] not in markers} for one in saved["added_tokens"]
+            ]
+            self.backend = self.backend.from_str(json.dumps(saved))
         self.backend.no_padding()
         self.backend.no_truncation()
         self.pad_id = tokenizer.pad_token_id or 0
         self.unknown_id = tokenizer.unk_token_id
-        self.special_ids = frozenset(tokenizer.all_special_ids) - {self.unknown_id}
+        self.special_ids = frozenset(tokenizer.all_special_ids) - {self.unknown_id, *markers}
 
         pair = self.backend.encode("a", "b")
         first, second = ([at for at, owner in enumerate(pair.sequence_ids) if owner == which] for which in (0, 1))

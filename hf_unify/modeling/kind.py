@@ -20,6 +20,7 @@ Record = dict[str, Any]
 CellCounts = Mapping[Cell, int]
 
 MAX_LABELS = 10_000
+_LOGITS_AT_ONCE = 1_000_000
 
 
 class Kind(ABC):
@@ -28,7 +29,9 @@ class Kind(ABC):
     # The first is the main metric, unless the task names another.
     metric_names: tuple[str, ...]
     # For the fields that neither the user nor a checkpoint has set.
-    defaults: dict[str, Any] = {"max_seq_length": 256}
+    defaults: dict[str, Any] = {"max_seq_length": 256, "weight": 1.0}
+    # The keys of a task that have an effect on this kind, beside those that any task has.
+    keys: tuple[str, ...] = ()
     reads_spans = False
     target_dtype = torch.float32
     # Whether the kind has a logit, and so a question, for each label.
@@ -62,6 +65,7 @@ class SentenceKind(Kind):
     """A kind that gives a whole text, or pair, `width` logits."""
 
     width = 1
+    keys: tuple[str, ...] = ("text_separator", "question", "head_options")
 
     @abstractmethod
     def read_label(self, cell: Cell) -> Any:
@@ -86,6 +90,11 @@ class SentenceKind(Kind):
         """The rows' summed loss for a linear probe: smooth, and on the scale of a log likelihood."""
         return self.loss(logits, targets, by_question=False) * len(logits)
 
+    def in_parts(self, rows: int) -> list[slice]:
+        """Runs of rows whose logits can be copied at will, however many labels there are."""
+        step = max(1, _LOGITS_AT_ONCE // self.width)
+        return [slice(begin, begin + step) for begin in range(0, max(rows, 1), step)]
+
     @abstractmethod
     def majority(self, references: np.ndarray) -> np.ndarray:
         """The one prediction of a model that ignores the text."""
@@ -106,6 +115,14 @@ class LabelledKind(SentenceKind):
     """A kind whose answers come from a list of labels."""
 
     asks_each_label = True
+    keys: tuple[str, ...] = (
+        *SentenceKind.keys,
+        "labels",
+        "label_values",
+        "label_descriptions",
+        "class_weight",
+        "temperature",
+    )
 
     @property
     def labels(self) -> list[str]:
@@ -120,13 +137,13 @@ class LabelledKind(SentenceKind):
         if self.task.labels and not values and not self.task.open_labels and self._are_indices(training):
             values = [str(index) for index in range(len(labels))]
         if self.task.labels and self.task.open_labels:
-            added = [label for label in self.labels_in(training) if label_key(label) not in self._index_by_key]
+            added = [label for label in self.labels_in(training) if self.find_label(label) is None]
             labels, values = labels + added, values and values + added
         if len(labels) > MAX_LABELS:
             raise UsageError(f"There are {len(labels):,} labels, and the limit is {MAX_LABELS:,}. Check label_column.")
         if len(labels) < 2:
             raise UsageError(f"A task needs two labels or more, but has {listing(labels) or 'none'}. Set labels.")
-        if twice := [key for key, count in Counter(map(label_key, labels)).items() if count > 1]:
+        if twice := [key for key, count in Counter(map(spelling, labels)).items() if count > 1]:
             raise UsageError(f"labels holds {listing(twice)} more than once.")
         for described in self.task.label_descriptions or {}:
             if str(described) not in labels:
@@ -172,8 +189,18 @@ class LabelledKind(SentenceKind):
             known |= {str(index): index for index in range(len(self.labels))}
         return known
 
+    @cached_property
+    def _index_by_spelling(self) -> dict[str, dict[str, int]]:
+        """For each key that several listed labels have, as `US` and `us` do, their places."""
+        by_key: dict[str, dict[str, int]] = {}
+        for index, label in enumerate(self.task.label_values or self.labels):
+            by_key.setdefault(label_key(label), {})[spelling(label)] = index
+        return {key: places for key, places in by_key.items() if len(places) > 1}
+
     def find_label(self, cell: Cell) -> int | None:
-        return self._index_by_key.get(label_key(cell))
+        key = label_key(cell)
+        places = self._index_by_spelling.get(key)
+        return self._index_by_key.get(key) if places is None else places.get(spelling(cell))
 
     def label_index(self, cell: Cell) -> int:
         index = self.find_label(cell)
@@ -183,6 +210,9 @@ class LabelledKind(SentenceKind):
                 "Correct the row, or list the label under labels and train with it."
             )
         return index
+
+    @abstractmethod
+    def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
 
     def class_weight_tensor(self, like: torch.Tensor) -> torch.Tensor | None:
         return None if self.task.class_weight is None else to_device(self.task.class_weight, like.device).to(like.dtype)

@@ -18,6 +18,7 @@ class Binary(ThresholdedKind, SingleLabelKind):
     target_dtype = torch.long
     width = 1
     asks_each_label = False
+    keys = (*ThresholdedKind.keys, "positive_label")
 
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
         task = super().settle(training, validation)
@@ -68,8 +69,10 @@ class Binary(ThresholdedKind, SingleLabelKind):
         return SentenceKind.questions(self, phrasing.replace("{label}", (self._named_yes or "").replace("_", " ")))
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        # Soft targets have a probability for each of the two labels.
+        targets = targets[:, 1] if targets.shape[1:] == (2,) else targets
         losses, weights = self.sigmoid_losses(logits[:, 0], targets), self.class_weight_tensor(logits)
-        return (losses if weights is None else losses * weights[targets.long()]).mean()
+        return (losses if weights is None else losses * weights[(targets > 0.5).long()]).mean()
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return self.says_yes(logits)[:, 0].astype(np.int64)

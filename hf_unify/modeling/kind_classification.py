@@ -18,6 +18,7 @@ _MAX_SCALE_STEPS = 11
 
 class Classification(SingleLabelKind):
     target_dtype = torch.long
+    keys = (*SingleLabelKind.keys, "positive_label", "ordered", "positive_weight")
 
     @property
     def metric_names(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -34,16 +35,18 @@ class Classification(SingleLabelKind):
         return replace(task, ordered=bool(is_scale))
 
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        """`targets` are class numbers (rows,), or probabilities (rows, labels)."""
+        is_soft = targets.ndim == 2
         if by_question:
             positive_weight = logits.new_full((), self.task.positive_weight or self.width - 1)
-            answers = F.one_hot(targets, logits.shape[1]).to(logits.dtype)
+            answers = (targets if is_soft else F.one_hot(targets, logits.shape[1])).to(logits.dtype)
             losses = F.binary_cross_entropy_with_logits(logits, answers, pos_weight=positive_weight, reduction="none")
             losses = losses.mean(1)
         else:
             losses = F.cross_entropy(logits, targets, reduction="none")
         weights = self.class_weight_tensor(logits)
         # A plain mean, unlike torch's weighted one, makes the update independent of how rows are batched.
-        return (losses if weights is None else losses * weights[targets]).mean()
+        return (losses if weights is None else losses * (targets @ weights if is_soft else weights[targets])).mean()
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return scaled(self.task, logits).softmax(1).numpy()
@@ -70,4 +73,5 @@ class Classification(SingleLabelKind):
         return fit_softmax(logits, references) if self.task.temperature is None and len(logits) >= MIN_ROWS else {}
 
     def calibration_error(self, logits: np.ndarray, references: np.ndarray) -> float:
-        return expected_calibration_error(self.probabilities(logits).max(1), self.predictions(logits) == references)
+        surest = np.concatenate([self.probabilities(logits[part]).max(1) for part in self.in_parts(len(logits))])
+        return expected_calibration_error([(surest, self.predictions(logits) == references)])

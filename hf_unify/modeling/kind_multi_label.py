@@ -20,6 +20,8 @@ from .task import Task
 class ThresholdedKind(LabelledKind):
     """A kind that says yes wherever a sigmoid passes the task's threshold."""
 
+    keys: tuple[str, ...] = (*LabelledKind.keys, "positive_weight", "threshold", "logit_shift")
+
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
         if self.task.threshold is not None and not 0 <= self.task.threshold <= 1:
             raise UsageError(f"threshold is a probability, from 0 to 1, but is {self.task.threshold}.")
@@ -35,7 +37,8 @@ class ThresholdedKind(LabelledKind):
         return scaled(self.task, logits).sigmoid().numpy()
 
     def says_yes(self, logits: np.ndarray) -> np.ndarray:
-        return self.probabilities(logits) > (0.5 if self.task.threshold is None else self.task.threshold)
+        threshold = 0.5 if self.task.threshold is None else self.task.threshold
+        return np.concatenate([self.probabilities(logits[part]) > threshold for part in self.in_parts(len(logits))])
 
     def calibrate(self, logits: np.ndarray, references: np.ndarray) -> dict[str, float]:
         truths = references.reshape(logits.shape).astype(bool)
@@ -52,23 +55,28 @@ class ThresholdedKind(LabelledKind):
         return fitted
 
     def calibration_error(self, logits: np.ndarray, references: np.ndarray) -> float:
-        return expected_calibration_error(self.probabilities(logits), references)
+        return expected_calibration_error(
+            (self.probabilities(logits[part]), references[part]) for part in self.in_parts(len(logits))
+        )
 
 
 class MultiLabel(ThresholdedKind):
     metric_names = ("micro_f1", "macro_f1", "precision", "recall", "accuracy")
+    keys = (*ThresholdedKind.keys, "label_separator")
 
     def labels_in(self, cells: CellCounts) -> list[str]:
         parts: Counter[Cell] = Counter()
         for cell, count in cells.items():
-            for part in split_labels(cell):
+            for part in split_labels(cell, self.task.label_separator):
                 parts[part] += count
         return super().labels_in(parts)
 
     def read_label(self, cell: Cell) -> list[int]:
         # A listed label may itself hold a comma.
         whole = isinstance(cell, str) and label_key(cell) in self._index_by_key
-        return sorted({self.label_index(part) for part in ([cell] if whole else split_labels(cell))})
+        return sorted(
+            {self.label_index(part) for part in ([cell] if whole else split_labels(cell, self.task.label_separator))}
+        )
 
     def references(self, targets: Sequence[Any]) -> np.ndarray:
         marks = np.zeros((len(targets), self.width), dtype=np.int8)
@@ -86,7 +94,7 @@ class MultiLabel(ThresholdedKind):
         return super().probe_loss(logits, targets) * self.width
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
-        return self.says_yes(logits).astype(np.int8)
+        return self.says_yes(logits).view(np.int8)
 
     def records(self, logits: np.ndarray) -> list[Record]:
         return [

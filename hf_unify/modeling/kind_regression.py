@@ -34,21 +34,15 @@ def _without_outliers(numbers: list[float]) -> list[float]:
 
 
 class Regression(SentenceKind):
-    metric_names = ("pearson", "spearmanr", "mae")
+    metric_names = ("pearson", "spearmanr", "mae", "mse")
     defaults = SentenceKind.defaults | {"loss": "l1", "bounded": True}
+    keys = (*SentenceKind.keys, "range", "loss", "bounded", "decimal_mark")
 
     def settle(self, training: CellCounts, validation: CellCounts) -> Task:
         if self.task.loss is not None:
             require_choice("loss", self.task.loss, _LOSSES)
         if self.task.range is not None:
             return self.task
-        cells = [spelling(cell) for cell in (*training, *validation)]
-        with_comma = [cell for cell in cells if "," in cell]
-        if with_comma and all(_THOUSANDS.fullmatch(cell) for cell in with_comma):
-            raise UsageError(
-                f"The comma in {with_comma[0]!r} could mark decimals or thousands. "
-                "Set range: [lowest, highest] to say which."
-            )
         numbers = _without_outliers([number for cell in training if (number := parse_number(cell)) is not None])
         if len(numbers) < 2:
             raise UsageError("A regression task needs scores that differ. Check label_column and kind.")
@@ -65,7 +59,7 @@ class Regression(SentenceKind):
             raise UsageError(f"The score {text[:80]!r} is not a number. Correct the row, or leave the cell blank.")
         inside = [number for number in numbers if low <= number <= high]
         if len(inside) > 1:
-            raise UsageError(f"The comma in {text!r} could mark decimals or thousands. Write the score without it.")
+            raise UsageError(f"The comma in {text!r} could mark decimals or thousands. Set decimal_mark to say which.")
         return (inside or numbers)[0]
 
     def default_question(self) -> str:

@@ -1,5 +1,7 @@
 """A span of the context, or no answer."""
 
+from typing import Any
+
 import torch
 from torch.nn import functional as F
 
@@ -8,7 +10,22 @@ from .kind import Kind
 
 class Span(Kind):
     metric_names = ("f1", "exact")
-    defaults = {"max_seq_length": 384, "max_question_length": 64, "max_answer_length": 30, "span_head": "linear"}
+    defaults: dict[str, Any] = {
+        "max_seq_length": 384,
+        "max_question_length": 64,
+        "max_answer_length": 30,
+        "span_head": "linear",
+    }
+    defaults |= {"weight": 1.0}
+    keys = (
+        "threshold",
+        "span_head",
+        "head_options",
+        "abstains",
+        "doc_stride",
+        "max_question_length",
+        "max_answer_length",
+    )
     reads_spans = True
     target_dtype = torch.long
 

@@ -23,6 +23,11 @@ def kind_of(task: Task) -> Kind:
     return KINDS[str(task.kind)](task)
 
 
+def unused_keys(task: Task) -> set[str]:
+    """The keys that the task sets, and that only other kinds have a use for."""
+    return {key for kind in KINDS.values() for key in kind.keys if key in task.to_dict()} - {*kind_of(task).keys}
+
+
 def sentence_kind_of(task: Task) -> SentenceKind:
     kind = kind_of(task)
     assert isinstance(kind, SentenceKind)

@@ -5,9 +5,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import (
     AutoConfig,
     AutoModel,
@@ -19,9 +21,19 @@ from transformers import (
 from transformers.utils import cached_file, logging
 
 from .configuration import EXPORT_TYPE, require_known_format
+from .encoder_checks import require_finite
+from .encoder_code import register_own_code
 from .errors import UsageError, first_line, listing
 
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "subfolder", "token")
+_HUB_OPTIONS = (
+    "cache_dir",
+    "force_download",
+    "local_files_only",
+    "revision",
+    "subfolder",
+    "token",
+    "trust_remote_code",
+)
 
 
 def hub_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -46,10 +58,12 @@ def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:
         raise UsageError(
             f"{name} is an export, which only Predictor, evaluate and predict run. Use the original model."
         )
+    register_own_code(name, config.get("encoder_config", config), hub)
     return config
 
 
 def _optional_json(name: str, file: str, hub: dict[str, Any]) -> dict[str, Any]:
+    hub = {key: value for key, value in hub.items() if key != "trust_remote_code"}
     path = cached_file(
         name, file, _raise_exceptions_for_missing_entries=False, _raise_exceptions_for_connection_errors=False, **hub
     )
@@ -83,14 +97,29 @@ def _without_load_report() -> Iterator[None]:
         logging.set_verbosity(level)
 
 
+@contextmanager
+def reading_weights(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except (OSError, ValueError, RuntimeError, SafetensorError, UnpicklingError, EOFError) as error:
+        small = [path for path in Path(name).glob("*model*.*") if path.is_file() and path.stat().st_size < 1000]
+        if any(path.read_bytes().startswith(b"version https://git-lfs") for path in small):
+            raise UsageError(f"The weights of {name} are only a Git LFS pointer. Run `git lfs pull` there.") from error
+        cure = " The file is damaged or cut short, so copy it again." if isinstance(error, SafetensorError) else ""
+        raise UsageError(f"Cannot load the weights of {name}. {first_line(error).rstrip('.')}.{cure}") from error
+
+
 def load_weights(auto_class: Any, name: str, hub: dict[str, Any]) -> tuple[PreTrainedModel, dict[str, Any]]:
     """In fp32, however the checkpoint is stored: half-precision weights lose small updates."""
     read_config(name, hub)
-    try:
-        with _without_load_report():
-            return auto_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **hub)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot load the weights of {name}. {first_line(error)}") from error
+    # `read_config` has registered an encoder's own code. With kernels on, a GPU would fetch more code from the Hub.
+    options = hub | {"trust_remote_code": False, "use_kernels": False}
+    with reading_weights(name), _without_load_report():
+        model, report = auto_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **options)
+    require_finite(model, name)
+    return model, report
 
 
 def load_encoder(name: str, hub: dict[str, Any]) -> PreTrainedModel:
@@ -104,7 +133,7 @@ def load_tokenizer(name: str, hub: dict[str, Any]) -> PreTrainedTokenizerBase | 
     """None where the checkpoint has no tokenizer files."""
     config = encoder_config_of(read_config(name, hub))
     try:
-        tokenizer = AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False, **hub)
+        tokenizer = AutoTokenizer.from_pretrained(name, config=config, **{"trust_remote_code": False} | hub)
     except (OSError, ValueError):
         return None
     # With no files, transformers makes up a tokenizer that holds only special tokens.

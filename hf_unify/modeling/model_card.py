@@ -93,7 +93,7 @@ def _example_call(pipeline: str, tasks: list[Task]) -> str:
     task = next(task for task in tasks if pipeline_of(task) == pipeline)
     if kind_of(task).reads_spans:
         return f"{_QUESTION_AND_CONTEXT}, task_name={task.name!r}"
-    is_pair = len(task.text_columns or []) == 2
+    is_pair = task.takes_pairs
     text = '{"text": "How do I start?", "text_pair": "Where do I begin?"}' if is_pair else '"A warm, funny film."'
     return f"{text}, task_name={task.name!r}"
 

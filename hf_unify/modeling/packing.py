@@ -12,6 +12,8 @@ from .precision import to_device
 
 # Attention scores per head in one group: few enough to stay in a core's cache.
 _GROUP_SCORES = 128 * 128
+# On a GPU: few enough to bound a mask's memory, and the sequences to within a CUDA grid's 65,535.
+_DEVICE_GROUP_SCORES, _DEVICE_GROUP_ROWS = 1 << 26, 1 << 15
 MASKED = -1e4
 
 
@@ -27,7 +29,8 @@ def rounded_size(size: int, finest: int) -> int:
 def window_bias(length: int, window: int, like: torch.Tensor) -> torch.Tensor:
     """(length, length): hides the keys that are `window` or more positions away."""
     positions = torch.arange(length, device=like.device)
-    return ((positions[:, None] - positions).abs() >= window).to(like.dtype) * MASKED
+    is_far = (positions[:, None] >= positions + window) | (positions[:, None] <= positions - window)
+    return is_far.to(like.dtype) * MASKED
 
 
 class _Route(NamedTuple):
@@ -98,14 +101,13 @@ class Packing:
         blocks = slots.split([3 * heads * group.size for group in self._groups])
         outputs = []
         for block, group, bias in zip(blocks, self._groups, self._key_biases(heads, qkv, window), strict=True):
-            query, key, value = block.view(3, -1, group.shape[1], depth).unbind()
+            query, key, value = block.view(3, len(group), heads, -1, depth).unbind()
             if qkv.device.type == "cpu":
                 # At these sizes, two products beat the CPU's fused kernel, which also has no dropout.
-                output = dropout(torch.baddbmm(bias, query, key.mT, alpha=scale).softmax(-1)) @ value
+                scores = torch.baddbmm(bias.flatten(0, 1), query.flatten(0, 1), key.flatten(0, 1).mT, alpha=scale)
+                output = dropout(scores.softmax(-1)) @ value.flatten(0, 1)
             else:
-                output = F.scaled_dot_product_attention(
-                    query[None], key[None], value[None], bias[None], dropout_rate, scale=scale
-                )
+                output = F.scaled_dot_product_attention(query, key, value, bias, dropout_rate, scale=scale)
             outputs.append(output.reshape(-1, depth))
         return _Move.apply(torch.cat(outputs), *self._routes(1, heads)[::-1]).view(self.size, -1)
 
@@ -131,7 +133,8 @@ class Packing:
         order, groups = np.argsort(-self.lengths, kind="stable"), []
         while len(order):
             length = _round_up(int(self.lengths[order[0]]), 16)
-            count = max(1, _GROUP_SCORES // length**2) if self.device.type == "cpu" else len(order)
+            scores = _GROUP_SCORES if self.device.type == "cpu" else _DEVICE_GROUP_SCORES
+            count = min(max(1, scores // length**2), _DEVICE_GROUP_ROWS)
             rows, order, steps = order[:count, None], order[count:], np.arange(length)
             groups.append(np.where(steps < self.lengths[rows], self.starts[rows] + steps, -1))
         return groups
@@ -156,13 +159,17 @@ class Packing:
         return there, back
 
     def _key_biases(self, heads: int, like: torch.Tensor, window: int | None) -> list[torch.Tensor]:
+        """For each group, (sequences, 1, 1 or length, length). The CPU needs one for each head, if several."""
         key = (heads, like.dtype, window)
         if key not in self._biases:
-            hidden = [to_device(group.repeat(heads, 0)[:, None] < 0, self.device) for group in self._groups]
-            biases = [keys.to(like.dtype) * MASKED for keys in hidden]
-            self._biases[key] = [bias + window_bias(bias.shape[2], window, like) if window else bias for bias in biases]
+            self._biases[key] = []
+            for group in self._groups:
+                copies = heads if self.device.type == "cpu" and len(group) > 1 else 1
+                bias = to_device(group[:, None, None].repeat(copies, 1) < 0, self.device).to(like.dtype) * MASKED
+                self._biases[key].append(bias + window_bias(group.shape[1], window, like) if window else bias)
         return self._biases[key]
 
 
 def _has_varlen(device: torch.device, depth: int) -> bool:
-    return depth % 8 == 0 and depth <= 256 and torch.cuda.get_device_capability(device) >= (8, 0)
+    is_built_in = torch.backends.cuda.is_flash_attention_available()
+    return is_built_in and depth % 8 == 0 and depth <= 256 and torch.cuda.get_device_capability(device) >= (8, 0)

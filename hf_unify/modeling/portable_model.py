@@ -1,6 +1,7 @@
 """Saving and pushing whole checkpoints: weights, tokenizer, code and card."""
 
 import os
+import re
 import shutil
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +13,20 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from .card_file import CARD, write_card
 from .configuration import FORMAT_VERSION
+from .encoder_checks import vocabulary_checksum
+from .encoder_code import save_own_code
 from .errors import UsageError, require_choice
 from .pushing import Repository
 from .remote_files import code_entries, code_files
 
 _PUSH_OPTIONS = ("repo_id", "commit_message", "commit_description", "private", "token", "revision", "create_pr", "tags")
+
+
+def open_to_readers(folder: Path) -> None:
+    """safetensors writes files that only their owner can read, which a server's user then cannot."""
+    for path in folder.glob("*.safetensors"):
+        if re.fullmatch(r"model(-\d+-of-\d+)?|lora_state", path.stem):
+            shutil.copymode(folder / "config.json", path)
 
 
 class PortableModel(PreTrainedModel):
@@ -45,10 +55,13 @@ class PortableModel(PreTrainedModel):
             folder.mkdir(parents=True, exist_ok=True)
             if self.tokenizer is not None:
                 self.tokenizer.save_pretrained(folder)
+                self.config.vocabulary_checksum = vocabulary_checksum(self.tokenizer)
+            self.config.encoder_code = save_own_code(self.encoder, folder)
             for name, text in code_files().items():
                 (folder / name).write_text(text, encoding="utf-8")
         super().save_pretrained(folder, is_main_process, **kwargs)
         if writes:
+            open_to_readers(folder)
             write_card(folder, self.config.to_dict(), {"tags": self.model_tags})
         if writes and push_to_hub:
             saving = {key: kwargs[key] for key in ("state_dict", "max_shard_size") if key in kwargs}

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,11 +24,13 @@ _ANY_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 
 def checkpoint_files(folder: Path) -> list[str]:
     """The allow-list. Data, predictions, logs and optimizer states often lie in the same folder."""
-    weights = [_WEIGHTS]
-    if not (folder / _WEIGHTS).exists():
+    weights, code = [_WEIGHTS], []
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        code = json.loads((folder / "config.json").read_bytes())["encoder_code"]
+    if not (folder / _WEIGHTS).exists() and (folder / _INDEX).exists():
         weights = [_INDEX, *sorted(set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values()))]
-    names = ["config.json", *weights, "tokenizer.json", "tokenizer_config.json", CARD, *code_files()]
-    return [name for name in names if (folder / name).is_file()]
+    names = ["config.json", *weights, "tokenizer.json", "tokenizer_config.json", CARD, *code_files(), *code]
+    return [name for name in names if name == Path(name).name and (folder / name).is_file()]
 
 
 def snapshot(folder: Path) -> TemporaryDirectory[str]:

@@ -60,7 +60,7 @@ def _weights(module: torch.nn.Module, prefix: str) -> dict[str, torch.Tensor]:
 
 
 def load_stock(name: str, hub: dict[str, Any]) -> tuple[PreTrainedModel, Task, dict[str, torch.Tensor], dict[str, Any]]:
-    """The encoder, the task, its head's weights under our names, and transformers' loading report."""
+    """The stock model, the task, its head's weights under our names, and transformers' loading report."""
     task = stock_task(read_config(name, hub))
     if task is None:
         raise UsageError(
@@ -76,9 +76,9 @@ def load_stock(name: str, hub: dict[str, Any]) -> tuple[PreTrainedModel, Task, d
     if is_span:
         if not isinstance(getattr(stock, "qa_outputs", None), torch.nn.Linear):
             raise UsageError(f"The head of {name} is not one linear layer, so hf_unify cannot take it over.")
-        return stock.base_model, task, _weights(stock.qa_outputs, "output"), report
+        return stock, task, _weights(stock.qa_outputs, "output"), report
     head = STOCK_HEADS[stock.config.model_type]
     weights: dict[str, torch.Tensor] = {}
     for path, prefix in ((head.dense, "layers.0"), (head.norm, "norm"), (head.output, "output")):
         weights |= _weights(stock.get_submodule(path), prefix) if path else {}
-    return stock.base_model, task, weights, report
+    return stock, task, weights, report

@@ -1,10 +1,11 @@
 """What a checkpoint knows about one task."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from .errors import UsageError
+from .errors import UsageError, require_choice
 
 # What may differ between training and a later use of the model.
 OVERRIDABLE = (
@@ -24,6 +25,7 @@ class Task:
     kind: str | None = None
 
     text_columns: list[str] | None = None
+    text_separator: str | None = field(default=None, kw_only=True)
     label_column: str | list[str] | None = None
     id_column: str | None = None
 
@@ -33,7 +35,9 @@ class Task:
     # Lets the training data add to `labels`, as when training goes on from a checkpoint.
     open_labels: bool = False
     label_descriptions: dict[str, str] | None = None
-    positive_label: str | None = None
+    label_separator: str | None = field(default=None, kw_only=True)
+    decimal_mark: str | None = field(default=None, kw_only=True)
+    positive_label: str | None = field(default=None, kw_only=True)
     ordered: bool | None = None
     range: list[float] | None = None
     question: str | list[str] | None = None
@@ -42,7 +46,7 @@ class Task:
     # Another task's name: these rows only evaluate that task's head.
     scored_as: str | None = None
 
-    weight: float = 1.0
+    weight: float | None = None
     class_weight: list[float] | dict[str, float] | str | None = None
     positive_weight: float | None = None
     loss: str | None = None
@@ -70,6 +74,9 @@ class Task:
                 raise UsageError(f"Task {self.name!r}: {key} must be {least:g} or more, but is {getattr(self, key)}.")
         if any(not phrasing.strip() for phrasing in self.phrasings):
             raise UsageError(f"Task {self.name!r}: a question is blank. Word it, or remove it.")
+        if self.label_separator == "":
+            raise UsageError(f"Task {self.name!r}: label_separator is empty. Give what stands between two labels.")
+        require_choice("decimal_mark", self.decimal_mark or ".", ".,")
         if isinstance(self.text_columns, str):
             self.text_columns = [self.text_columns]
         if isinstance(self.labels, dict):
@@ -89,6 +96,21 @@ class Task:
     def phrasings(self) -> list[str]:
         """Each wording of the question. Prediction uses the first."""
         return [self.question] if isinstance(self.question, str) else list(self.question or [])
+
+    @property
+    def joins_texts(self) -> bool:
+        return len(self.text_columns or ()) > 2 or self.text_separator is not None
+
+    @property
+    def takes_pairs(self) -> bool:
+        return len(self.text_columns or ()) == 2 and not self.joins_texts
+
+    def texts_and_pairs(self, columns: Sequence[list[str]]) -> tuple[list[str], list[str] | None]:
+        """What the encoder reads of the text columns: one text, a pair, or all of them joined."""
+        if len(columns) == 1 or (len(columns) == 2 and not self.joins_texts):
+            return columns[0], columns[1] if len(columns) == 2 else None
+        separator = " " if self.text_separator is None else self.text_separator
+        return [separator.join(parts) for parts in zip(*columns, strict=True)], None
 
     @property
     def ends(self) -> list[float]:

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from ..metrics.outcomes import Outcome, SpanOutcome
 from ..modeling.answering import null_threshold
+from ..modeling.kind import LabelledKind
 from ..modeling.kinds import sentence_kind_of
 from .charts import chart, confusion_matrix, render
 
@@ -45,6 +46,12 @@ def _mistakes(
     return table("The most confident mistakes", ("Row", "Text", "True", "Predicted", heading), rows)
 
 
+def _labelled_kind(outcome: Outcome) -> LabelledKind:
+    kind = sentence_kind_of(outcome.task)
+    assert isinstance(kind, LabelledKind)
+    return kind
+
+
 def _by_label(labels: Sequence[str], hits: np.ndarray, wanted: np.ndarray, given: np.ndarray) -> Markup:
     """For each label, the rows that rightly got it, that have it, and that got it."""
     shares = hits / given.clip(min=1), hits / wanted.clip(min=1), 2 * hits / (wanted + given).clip(min=1)
@@ -54,7 +61,7 @@ def _by_label(labels: Sequence[str], hits: np.ndarray, wanted: np.ndarray, given
 
 
 def _classes(outcome: Outcome) -> list[Markup]:
-    kind, labels = sentence_kind_of(outcome.task), outcome.task.labels or []
+    kind, labels = _labelled_kind(outcome), outcome.task.labels or []
     logits, truths = outcome.scored
     said = kind.predictions(logits)
     pairs, counts = np.unique(np.stack([truths, said], axis=1), axis=0, return_counts=True)
@@ -69,17 +76,21 @@ def _classes(outcome: Outcome) -> list[Markup]:
         ranked = [at for at in np.argsort(-counts, kind="stable") if pairs[at, 0] != pairs[at, 1]][:_MISTAKES_SHOWN]
         rows = [(labels[pairs[at, 0]], labels[pairs[at, 1]], int(counts[at])) for at in ranked]
         parts.append(table("The commonest confusions", ("True", "Predicted", "Rows"), rows))
-    strengths = np.zeros(len(truths))
-    strengths[said != truths] = [record["score"] for record in kind.records(logits[said != truths])]
+    surest = np.concatenate([kind.probabilities(logits[part]).max(1) for part in kind.in_parts(len(logits))])
+    # One logit gives the probability of the second label.
+    strengths = (said != truths) * (np.where(said == 1, surest, 1 - surest) if kind.width == 1 else surest)
     return [*parts, _mistakes(outcome, strengths, "Score", lambda at: labels[truths[at]], lambda at: labels[said[at]])]
 
 
 def _label_sets(outcome: Outcome) -> list[Markup]:
-    kind, labels = sentence_kind_of(outcome.task), np.array(outcome.task.labels)
+    kind, labels = _labelled_kind(outcome), np.array(outcome.task.labels)
     logits, marks = outcome.scored
     truths, said = marks.astype(bool), kind.predictions(logits).astype(bool)
-    scores = np.array([list(record["scores"].values()) for record in kind.records(logits)])
-    strengths = (np.abs(scores - truths) * (truths != said)).max(1)
+    gaps = (
+        np.abs(kind.probabilities(logits[part]) - truths[part]) * (truths[part] != said[part])
+        for part in kind.in_parts(len(logits))
+    )
+    strengths = np.concatenate([gap.max(1) for gap in gaps])
     return [
         _by_label(labels.tolist(), (truths & said).sum(0), truths.sum(0), said.sum(0)),
         _mistakes(

@@ -1,17 +1,23 @@
 """A checkpoint's trained head, copied into a new model."""
 
+from dataclasses import replace
+
 import torch
 
 from ..modeling.base_model import UnifyModel
 from ..modeling.cells import label_key
+from ..modeling.kind import LabelledKind
 from ..modeling.kinds import kind_of
 from ..modeling.task import Task
 
 
 def _label_rows(old: Task, new: Task) -> list[tuple[int, int]]:
     """Pairs of places, in the new labels and the old, of each label that both have."""
-    old_rows = {label_key(label): row for row, label in enumerate(old.labels or [])}
-    shared = [(row, old_rows[key]) for row, key in enumerate(map(label_key, new.labels or [])) if key in old_rows]
+    kind, old_rows = kind_of(replace(old, label_values=None)), old.labels or []
+    assert isinstance(kind, LabelledKind)
+    keys = set(map(label_key, old_rows))
+    found = [(row, kind.find_label(label)) for row, label in enumerate(new.labels or []) if label_key(label) in keys]
+    shared = [(row, old_row) for row, old_row in found if old_row is not None]
     # Names such as LABEL_0 say nothing, so there the order decides, as it does in the stock scripts.
     by_order = not shared and len(old_rows) == len(new.labels or [])
     return [(row, row) for row in range(len(old_rows))] if by_order else shared
@@ -27,7 +33,7 @@ def carry_head(old: UnifyModel, old_task: Task, new: UnifyModel, new_task: Task)
         return False
     if not old.is_trained(old_task) or type(source) is not type(target) or weights.keys() != fresh.keys():
         return False
-    rows = _label_rows(old_task, new_task) if has_own_rows else []
+    rows = _label_rows(old_task, new_task) if has_own_rows and old_task.labels else []
     if has_own_rows and rows:
         new_rows, old_rows = map(list, zip(*rows, strict=True))
         for name in ("output.weight", "output.bias"):

@@ -1,7 +1,10 @@
 """Writing checkpoints whole, and resuming from them exactly."""
 
+import json
 import logging
+import shutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,17 +14,10 @@ from transformers import EarlyStoppingCallback, Trainer, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_callback import ExportableState
 
+from ..modeling.card_file import CARD, write_card
 from ..modeling.errors import UsageError, first_line
-from .output_dir import (
-    STAGING,
-    checkpoints_in,
-    discard,
-    empty_staging,
-    not_written,
-    replacing_model,
-    require_free,
-    step_of,
-)
+from .output_dir import checkpoints_in, not_written, replacing_model, require_free, step_of
+from .own_files import STAGING, discard, empty_staging, locked, require_replaceable, writing_into
 from .resuming import is_complete, is_inside, resume_point, resume_state, seal
 from .run_identity import Identity, require_same_run, run_identity
 from .training_rows import TRAINING_ROWS
@@ -39,6 +35,9 @@ class CheckpointTrainer(Trainer):
     @cached_property
     def identity(self) -> Identity:
         return run_identity(self.args, self.prepared, self.unify_model)
+
+    def output_lock(self) -> AbstractContextManager[None]:
+        return locked(Path(self.args.output_dir)) if self.args.should_save else nullcontext()
 
     def checked_resume_point(self, wanted: str | bool | None) -> Path | None:
         """Makes every check on `output_dir` and the checkpoint, and changes nothing."""
@@ -80,8 +79,38 @@ class CheckpointTrainer(Trainer):
             ):
                 require_free(str(folder))
             self.owns_output_dir |= output_dir in (None, self.args.output_dir)
-            with replacing_model(folder) as staging:
+            with locked(folder), replacing_model(folder) as staging:
                 self._save_with_rows(staging, state_dict)
+
+    def save_config(self) -> None:
+        """Renews the config and the card beside the weights in `output_dir`."""
+        if self.args.should_save:
+            with self.output_lock(), writing_into(Path(self.args.output_dir)) as staging:
+                if (card := staging.parent / CARD).is_file():
+                    shutil.copyfile(card, staging / CARD)
+                self.unify_model.config.save_pretrained(staging)
+                write_card(staging, self.unify_model.config.to_dict())
+
+    def save_metrics(self, split: str, metrics: dict[str, float], combined: bool = True) -> None:
+        folder, files = Path(self.args.output_dir), {f"{split}_results.json": metrics}
+        if self.args.should_save:
+            if combined:
+                require_replaceable(folder, ["all_results.json"])
+                path = folder / "all_results.json"
+                files[path.name] = (json.loads(path.read_bytes()) if path.exists() else {}) | metrics
+            with self.output_lock(), writing_into(folder) as staging:
+                for name, values in files.items():
+                    (staging / name).write_text(json.dumps(values, indent=4, sort_keys=True))
+
+    def save_state(self) -> None:
+        if self.args.should_save:
+            with self.output_lock(), writing_into(Path(self.args.output_dir)) as staging:
+                self.state.save_to_json(staging / TRAINER_STATE_NAME)
+
+    def _load_scaler(self, checkpoint: str | None) -> None:
+        # A run in fp16 may be resumed in another precision, which has no scaler.
+        if self.accelerator.scaler is not None:
+            super()._load_scaler(checkpoint)
 
     def _save_with_rows(self, folder: Path, state_dict: Any) -> None:
         rows = self.training_rows

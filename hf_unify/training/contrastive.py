@@ -27,7 +27,7 @@ _MOST_LABELS = 32
 
 def contrastive_weight(model: UnifyModel, task: Task, rows: int) -> float:
     """0 where the loss does not apply. It is for encoders whose mean was trained on cosines."""
-    reads_text_alone = len(task.text_columns or ()) < 2 and model.prefixes(task) == [None]
+    reads_text_alone = not task.takes_pairs and model.prefixes(task) == [None]
     if not (isinstance(kind_of(task), SingleLabelKind) and reads_text_alone and model.config.pooling == "mean"):
         return 0.0
     weight = 1 / (1 + (rows / len(task.labels or ()) / _HALF_WEIGHT_ROWS) ** 2)

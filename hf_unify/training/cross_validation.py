@@ -1,6 +1,8 @@
 """Scores for a model that trains on all its rows, from other models that were trained without the scored ones."""
 
 import copy
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +12,10 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 from ..metrics.outcomes import Outcome, ScoredRows, SentenceOutcome
 from ..modeling.base_model import UnifyModel
 from .preparation import Preparation
+from .probe import Probe
 from .training_args import UnifyTrainingArguments
+
+logger = logging.getLogger(__name__)
 
 
 def _rows(dataset: Dataset, marks: np.ndarray) -> Dataset:
@@ -41,12 +46,46 @@ def trial_arguments(args: UnifyTrainingArguments, folder: str) -> UnifyTrainingA
     return trial
 
 
-def fold_outcome(
-    model: UnifyModel, prepared: Preparation, name: str, scored: np.ndarray, logits: np.ndarray, rows: ScoredRows
+def _outcome(
+    model: UnifyModel, prepared: Preparation, name: str, places: np.ndarray, logits: np.ndarray, rows: ScoredRows
 ) -> Outcome:
-    """`logits` has a row for each of the task's training rows, and `scored` marks those that count."""
-    entry, places = prepared.data[name], np.flatnonzero(scored)
-    examples, features = _rows(entry.splits["train"], scored), _rows(prepared.features[name]["train"], scored)
+    """`logits` are those of the task's training rows at `places`."""
+    entry = prepared.data[name]
+    examples, features = (
+        split["train"].select(places, keep_in_memory=True) for split in (entry.splits, prepared.features[name])
+    )
     rows = replace(rows, line=lambda example: entry.origins["train"].line(places[example]))
-    outcome = SentenceOutcome(model, model.tasks[name], examples, features, logits[scored], rows=rows)
-    return prepared.earlier_rows.judged(outcome)
+    return prepared.earlier_rows.judged(
+        SentenceOutcome(model, model.tasks[name], examples, features, logits, rows=rows)
+    )
+
+
+def probe_outcomes(model: UnifyModel, prepared: Preparation, probes: dict[str, Probe]) -> dict[str, Outcome]:
+    rows = ScoredRows("training rows, by cross-validation of the head before fine-tuning", is_probe=True)
+    places = {name: np.flatnonzero(folds >= 0) for name, folds in prepared.folded.items()}
+    return {
+        name: _outcome(model, prepared, name, own, probes[name].out_of_fold.numpy()[own], rows)
+        for name, own in places.items()
+    }
+
+
+def trial_outcomes(
+    model: UnifyModel, prepared: Preparation, count: int | None, trial_logits: Callable[[int], dict[str, np.ndarray]]
+) -> dict[str, Outcome]:
+    """From a trial for each of `count` folds, or without a count, for the first fold alone."""
+    numbers = [np.unique(folds[folds >= 0])[: count or 1] for folds in prepared.folded.values()]
+    tried = np.unique(np.concatenate(numbers)).tolist()
+    parts: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
+    for at, fold in enumerate(tried, 1):
+        logger.info("Training trial model %d of %d, to score it on the rows that it leaves out.", at, len(tried))
+        for name, logits in trial_logits(fold).items():
+            parts.setdefault(name, []).append((np.flatnonzero(prepared.folded[name] == fold), logits))
+    how = f"by {count}-fold cross-validation" if count else "held out from a trial of the same run"
+    outcomes = {}
+    for name, own in parts.items():
+        places, logits = map(np.concatenate, zip(*own, strict=True))
+        order = places.argsort()
+        outcomes[name] = _outcome(
+            model, prepared, name, places[order], logits[order], ScoredRows(f"training rows, {how}")
+        )
+    return outcomes

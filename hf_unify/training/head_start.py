@@ -42,7 +42,7 @@ def takes_probe(model: UnifyModel, task: Task, prepared: Preparation) -> bool:
 def _label_words(task: Task) -> list[str] | None:
     """The labels' names and descriptions, unless those are numbers, or only say yes and no."""
     kind = kind_of(task)
-    if not isinstance(kind, LabelledKind) or len(task.text_columns or ()) == 2:
+    if not isinstance(kind, LabelledKind) or task.takes_pairs:
         return None
     are_words = all(any(map(str.isalpha, text)) for text in kind.label_texts)
     return kind.label_texts if are_words and any(parse_truth(text) is None for text in kind.label_texts) else None

@@ -28,7 +28,7 @@ def moved_tasks(model: UnifyModel, trained: list[str]) -> list[str]:
 
 
 def _takes_pairs(task: Task) -> bool:
-    return kind_of(task).reads_spans or len(task.text_columns or ()) == 2
+    return kind_of(task).reads_spans or task.takes_pairs
 
 
 def _in_form_of(task: Task, rows: Rows) -> Rows:

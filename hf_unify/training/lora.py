@@ -9,6 +9,7 @@ from safetensors.torch import load_file, save_file
 from transformers import PreTrainedModel
 
 from ..modeling.errors import UsageError
+from ..modeling.portable_model import open_to_readers
 from .checkpoints import CheckpointTrainer
 from .training_args import UnifyTrainingArguments
 
@@ -87,6 +88,7 @@ class LoraTrainer(CheckpointTrainer):
                 name: weight.data for name, weight in self.unify_model.named_parameters() if weight.requires_grad
             }
             save_file(trained | self.unify_model.heads.state_dict(prefix="heads."), staging / _TRAINED_WEIGHTS)
+            open_to_readers(staging)
 
     def _load_weights(self, checkpoint: str, model: Any) -> None:
         if self.adapters is None:

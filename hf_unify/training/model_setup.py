@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
 from transformers import set_seed
 
@@ -47,7 +48,12 @@ def model_to_train(args: UnifyTrainingArguments, prepared: Preparation, given: U
         return given
     if given is not None and given.encoder_is_frozen:
         given.freeze_encoder(False)
-    model = _with_heads(args, prepared, given)
+    # Half-precision weights lose small updates, and the fused optimizer takes none.
+    model = _with_heads(args, prepared, None if given is None else given.float())
+    if Path(args.model_name_or_path).resolve() == Path(args.output_dir).resolve():
+        # Loaded weights may be mapped from their file, which Windows could then not replace.
+        for tensor in model.state_dict(keep_vars=True).values():
+            tensor.data = tensor.data.clone()
     if args.activation_checkpointing and not model.encoder.supports_gradient_checkpointing:
         raise UsageError(f"{type(model.encoder).__name__} has no activation_checkpointing. Remove it.")
     model.config.precision, model.config.format_version = args.precision, FORMAT_VERSION
@@ -77,6 +83,7 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
         model, model.tokenizer = old, prepared.tokenizer
         for task in tasks.values():
             model.set_task(task)
+        model.fit_to_tokenizer()
     else:
         model = _rebuilt(args, prepared, tasks, old)
     if isinstance(model, QAHeadModel):

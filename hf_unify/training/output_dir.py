@@ -1,27 +1,30 @@
 """What a run may replace in `output_dir`, and changing it so that a kill leaves no half of anything."""
 
-import json
-import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..modeling.card_file import CARD
 from ..modeling.errors import UsageError, first_line
+from ..modeling.pushing import checkpoint_files
+from .own_files import (
+    CONFIG,
+    STAGING,
+    empty_staging,
+    holds_model,
+    move_in,
+    own_files,
+    refuse_foreign,
+    remove_own,
+    require_replaceable,
+)
 from .training_rows import TRAINING_ROWS
 
-# Where files are written before they get their names, and where they go before they are deleted.
-STAGING, _TRASH = ".partial-new", ".partial-old"
-# Nothing loads without it, so it is the last file of a model to come and the first to go.
-_CONFIG = "config.json"
-_WEIGHTS = ("model*.safetensors", "model.safetensors.index.json", "pytorch_model*.bin", "pytorch_model.bin.index.json")
-_RESULTS = (
-    *(f"{stage}_results.json" for stage in ("train", "eval", "predict", "all")),
-    *(f"{stage}_{name}.json" for stage in ("eval", "predict") for name in ("predictions", "nbest_predictions")),
-    *("eval_null_odds.json", "predict_null_odds.json", "predict_results_*.txt", "trainer_state.json", "report.html"),
-)
+# What a resume needs beyond Trainer's own files, and the size of each of those.
+RESUME_STATE = "resume_state.json"
+_MODEL_FILES = (CONFIG, "model.safetensors", "tokenizer.json", "tokenizer_config.json", TRAINING_ROWS)
 
 
 def step_of(checkpoint: Path) -> int:
@@ -34,14 +37,15 @@ def checkpoints_in(output_dir: str | Path) -> list[Path]:
     return sorted(found, key=step_of)
 
 
-def _matching(folder: Path, patterns: Iterable[str]) -> list[Path]:
-    return [path for pattern in patterns for path in folder.glob(pattern)]
+def require_nothing_foreign(folder: Path) -> None:
+    """Refuses a folder in which the run's model or checkpoints could meet files of the same names."""
+    require_replaceable(folder, _MODEL_FILES)
+    foreign = [path for path in checkpoints_in(folder) if not (holds_model(path) or (path / RESUME_STATE).exists())]
+    refuse_foreign(folder, [path.name for path in foreign if not path.is_dir() or any(path.iterdir())])
 
 
-def holds_model(folder: Path) -> bool:
-    """Weights that a kill left without their config are not one."""
-    was_cut_off = (folder / STAGING).exists() or (folder / _TRASH).exists()
-    return (folder / _CONFIG).exists() or (not was_cut_off and bool(_matching(folder, ("*.safetensors", *_WEIGHTS))))
+def _model_files(folder: Path) -> list[str]:
+    return [*checkpoint_files(folder), TRAINING_ROWS]
 
 
 def require_free(output_dir: str) -> None:
@@ -52,32 +56,12 @@ def require_free(output_dir: str) -> None:
         )
 
 
-def discard(folder: Path, paths: Iterable[Path]) -> None:
-    """Takes `paths` out of `folder` by renaming, since deleting a checkpoint takes long enough to be cut off."""
-    trash = folder / _TRASH
-    shutil.rmtree(trash, ignore_errors=True)
-    for path in paths:
-        trash.mkdir(exist_ok=True)
-        path.rename(trash / path.name)
-    shutil.rmtree(trash, ignore_errors=True)
-
-
 def remove_model(folder: Path) -> None:
-    discard(folder, _matching(folder, (_CONFIG, *_WEIGHTS, TRAINING_ROWS)))
+    remove_own(folder, _model_files(folder))
 
 
 def remove_results(folder: Path) -> None:
-    """Only an earlier run's: its report names its tasks, and a predict_*.jsonl by another name may be the user's."""
-    tasks: list[str] = []
-    with suppress(OSError, ValueError):
-        tasks = list(json.loads((folder / "data_report.json").read_text(encoding="utf-8")))
-    discard(folder, _matching(folder, (*_RESULTS, *(f"predict_{name}.jsonl" for name in tasks))))
-
-
-def empty_staging(folder: Path) -> Path:
-    shutil.rmtree(folder / STAGING, ignore_errors=True)
-    (folder / STAGING).mkdir(parents=True)
-    return folder / STAGING
+    remove_own(folder, own_files(folder).keys() - {*_model_files(folder)})
 
 
 def not_written(what: str, folder: Path, reason: str) -> UsageError:
@@ -103,7 +87,4 @@ def replacing_model(folder: Path) -> Iterator[Path]:
     # torch, safetensors and tokenizers each have an error of their own for a failed write, the last a bare Exception.
     except Exception as error:
         raise not_written("the model", folder, first_line(error)) from error
-    remove_model(folder)
-    for path in sorted(staging.iterdir(), key=lambda path: path.name == _CONFIG):
-        os.replace(path, folder / path.name)
-    staging.rmdir()
+    move_in(staging, outdated=_model_files(folder))

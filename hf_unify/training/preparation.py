@@ -1,7 +1,7 @@
 """From tasks and sources to tokenized data. Every mistake that can be found without the encoder is found here."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any
@@ -16,7 +16,7 @@ from ..data.prepare import TaskData
 from ..data.report import data_report
 from ..data.source import Source
 from ..data.splitting import SplitRules
-from ..modeling.base_model import UnifyModel, with_defaults
+from ..modeling.base_model import UnifyModel, longest_input, with_defaults
 from ..modeling.errors import UsageError, listing, require_choice
 from ..modeling.featurizer import Featurizer
 from ..modeling.heads import SentenceHead
@@ -28,6 +28,7 @@ from ..modeling.questions import tokenize_questions, with_question
 from ..modeling.single_label import SingleLabelKind
 from ..modeling.span_heads import check_span_head
 from ..modeling.task import Task
+from .effects import require_run_keys_used, settle_task_keys
 from .encoder_choice import require_readable, sample_words, suits_multilingual
 from .sampler import task_shares
 from .training_args import MULTILINGUAL_ENCODER, UnifyTrainingArguments
@@ -74,8 +75,12 @@ def prepare(
     tokenizer: PreTrainedTokenizerBase | None = None,
     trains: bool = True,
     adjust: Callable[[Task], Task] = lambda task: task,
+    shared_keys: Iterable[str] = (),
 ) -> Preparation:
-    """`model` takes the place of the checkpoint that `args` names. `adjust` has the last word on each new task."""
+    """`model` takes the place of the checkpoint that `args` names. `adjust` has the last word on each new task.
+
+    `shared_keys` were set for all the tasks at once.
+    """
     names = [task.name for task, _ in pairs]
     if not names or len(set(names)) < len(names) or "overall" in names:
         raise UsageError(f"Give one task or more, each with a name of its own other than 'overall', not {names}.")
@@ -112,15 +117,16 @@ def prepare(
         if args.recipe == "auto" and options["pooling"] == "mean":
             # Dropout would only blur a head that starts as a probe.
             options.setdefault("head_dropout", 0.0)
+        layout = options.get("question_layout", "shared") if model_class is QAHeadModel else None
+        settle_task_keys(pairs, data, start.tasks, set(shared_keys), layout, trains)
+        require_run_keys_used(args, [*start.tasks.values(), *(entry.task for entry in found)], layout)
         for entry in found:
             given = entry.task if entry.task.name in origins else adjust(entry.task)
             given = _for_rare_labels(given, entry) if args.recipe == "auto" else given
             entry.task = _completed(given, entry, start.saved, asks=model_class is QAHeadModel)
 
-        featurizer, sources = (
-            Featurizer(tokenizer, options["text_prefix"]),
-            {task.name: source for task, source in pairs},
-        )
+        featurizer = Featurizer(tokenizer, options["text_prefix"], options["keeps_added_tokens"])
+        sources = {task.name: source for task, source in pairs}
         features = {
             name: {split: tokenize(rows, entry.task, featurizer, sources[name]) for split, rows in entry.splits.items()}
             for name, entry in data.items()
@@ -131,7 +137,7 @@ def prepare(
         stats[name] = {split: token_stats(rows, entry.task, added) for split, rows in features[name].items()}
     sizes = {name: len(splits["train"]) for name, splits in features.items() if "train" in splits}
     shares = task_shares(sizes, args.mixing, args.mixing_temperature)
-    report = data_report(found, stats, shares)
+    report = data_report(found, stats, shares, longest_input(encoder_config_of(start.saved)))
     return Preparation(
         start_name,
         start,
@@ -155,14 +161,16 @@ def _earlier_rows(name: str, start: Start, model: UnifyModel | None) -> Training
     return TrainingRows.of_checkpoint(name if model is None else model.name_or_path, start.saved)
 
 
-def _reading(args: UnifyTrainingArguments, name: str, start: Start, takes_stock_head: bool) -> dict[str, str]:
+def _reading(args: UnifyTrainingArguments, name: str, start: Start, takes_stock_head: bool) -> dict[str, Any]:
     """`pooling` and `text_prefix`: as the user set them, or else as the checkpoint or the encoder was trained."""
     reading = {"pooling": "cls", "text_prefix": ""}
     if start.is_ours:
         reading = {key: start.saved.get(key, default) for key, default in reading.items()}
     elif args.recipe == "auto" and not takes_stock_head:
         reading = stated_reading(name, args.hub_options)
-    return reading | {key: getattr(args, key) for key in reading if getattr(args, key) is not None}
+    reading |= {key: getattr(args, key) for key in reading if getattr(args, key) is not None}
+    keeps_added_tokens = start.saved.get("keeps_added_tokens") or not start.is_ours or args.tokenizer_name is not None
+    return reading | {"keeps_added_tokens": keeps_added_tokens}
 
 
 def _for_rare_labels(task: Task, data: TaskData) -> Task:
@@ -232,5 +240,5 @@ def _question_length(featurizer: Featurizer, data: TaskData, before_text: bool) 
     if before_text and not kind_of(task).reads_spans:
         questions = (one for at in range(len(task.phrasings)) for one in tokenize_questions(featurizer, task, at))
         longest = max((question.ids for question in questions), key=len)
-    featurizer.join(longest, [], [] if len(task.text_columns or []) == 2 else None, task.max_seq_length or 0)
+    featurizer.join(longest, [], [] if task.takes_pairs else None, task.max_seq_length or 0)
     return 0 if longest is None else len(longest) + len(featurizer.separator)

@@ -7,21 +7,19 @@ from typing import Any
 from transformers.trainer import OPTIMIZER_NAME, TRAINER_STATE_NAME
 
 from ..modeling.errors import UsageError
-from .output_dir import checkpoints_in, holds_model, require_free
+from .output_dir import RESUME_STATE, checkpoints_in, require_free, require_nothing_foreign
+from .own_files import holds_model
 from .training_args import UnifyTrainingArguments
-
-# What a resume needs beyond Trainer's own files, and the size of each of those.
-_RESUME_STATE = "resume_state.json"
 
 
 def seal(checkpoint: Path, state: dict[str, Any]) -> None:
     """Marks a checkpoint as complete. The sizes show up one that was later copied or deleted in part."""
     sizes = {path.name: path.stat().st_size for path in checkpoint.iterdir() if path.is_file() and path.suffix != ".md"}
-    (checkpoint / _RESUME_STATE).write_text(json.dumps(state | {"sizes": sizes}), encoding="utf-8")
+    (checkpoint / RESUME_STATE).write_text(json.dumps(state | {"sizes": sizes}), encoding="utf-8")
 
 
 def resume_state(checkpoint: Path) -> dict[str, Any]:
-    return dict(json.loads((checkpoint / _RESUME_STATE).read_text(encoding="utf-8")))
+    return dict(json.loads((checkpoint / RESUME_STATE).read_text(encoding="utf-8")))
 
 
 def is_complete(checkpoint: Path) -> bool:
@@ -42,6 +40,7 @@ def resume_point(args: UnifyTrainingArguments, wanted: str | Path | bool | None)
     folder, word = Path(args.output_dir), str(wanted or False).lower()
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"output_dir {folder} is a file. Name a folder.")
+    require_nothing_foreign(folder)
     checkpoint = None if word == "false" else _latest(args) if word == "true" else _named(Path(str(wanted)))
     if checkpoint is not None and not (checkpoint / OPTIMIZER_NAME).exists():
         raise UsageError(

@@ -1,7 +1,8 @@
 """One whole run: read, train, evaluate, predict, and write the files."""
 
 import logging
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import time
 
@@ -14,7 +15,8 @@ from ..modeling.task import Task
 from ..reporting.run_report import report_page
 from ..reporting.scores import Summary
 from .lora import check_lora
-from .output_dir import holds_model, remove_model, remove_results
+from .output_dir import remove_model, remove_results
+from .own_files import holds_model, locked, require_replaceable, result_names, writing_into
 from .preparation import Preparation, prepare
 from .resuming import is_inside, resume_point
 from .stock_outputs import write_glue_predictions, write_json, write_span_files
@@ -33,12 +35,13 @@ class Run:
     # A stage that is True must have data, one that is False is left out, and any other runs where it has data.
     stages: dict[str, bool]
     is_stock: bool = False
+    # The tasks' keys that were set for all of them at once.
+    shared_keys: set[str] = field(default_factory=set)
 
     def prepare(self) -> Preparation:
         trains = self.stages.get("train", True)
-        prepared = prepare(
-            self.args, self.tasks, trains=trains, adjust=_as_stock if self.is_stock else lambda task: task
-        )
+        adjust = _as_stock if self.is_stock else lambda task: task
+        prepared = prepare(self.args, self.tasks, trains=trains, adjust=adjust, shared_keys=self.shared_keys)
         for data in prepared.data.values() if self.stages.get("eval") is False else ():
             data.folds = None
         for stage, split in STAGES.items():
@@ -49,6 +52,8 @@ class Run:
 
 def _as_stock(task: Task) -> Task:
     """run_glue.py gives two classes a logit each, and regresses the raw score with a squared error."""
+    if task.kind == "multi_label" and task.metric == "f1":
+        return replace(task, metric="micro_f1")
     if task.kind == "binary":
         return replace(task, kind="classification")
     if task.kind != "regression" or task.bounded:
@@ -58,8 +63,14 @@ def _as_stock(task: Task) -> Task:
 
 def execute(run: Run) -> Summary | None:
     """Gives nothing on the ranks that do not report."""
+    with locked(Path(run.args.output_dir)) if run.args.should_save else nullcontext():
+        return _execute(run)
+
+
+def _execute(run: Run) -> Summary | None:
     args, folder = run.args, Path(run.args.output_dir)
     resume = args.resume_from_checkpoint
+    require_replaceable(folder, result_names([task.name for task, _ in run.tasks], run.is_stock))
     has_training = any(source.offers_training for _, source in run.tasks)
     if run.stages.get("train", has_training):
         # The trainer checks these too, but only once the data is read and the encoder loaded.
@@ -73,7 +84,8 @@ def execute(run: Run) -> Summary | None:
         _clear_earlier_run(trainer, resume)
     # Beside a trained model, the report that stands is that of its training data.
     if args.should_save and (prepared.shares or not holds_model(folder)):
-        write_json(folder / "data_report.json", prepared.report)
+        with writing_into(folder) as staging:
+            write_json(staging / "data_report.json", prepared.report)
     if prepared.shares:
         _train(trainer, resume)
 
@@ -88,12 +100,14 @@ def execute(run: Run) -> Summary | None:
         # The page goes with the saved model, so it has the thresholds that were fitted.
         summary.add("eval", {name: one.with_task(trainer.scored_task(name)) for name, one in outcomes.items()}, metrics)
         for outcome in outcomes.values() if run.is_stock and args.should_save else ():
-            write_span_files(folder, "eval", outcome)
+            with writing_into(folder) as staging:
+                write_span_files(staging, "eval", outcome)
     if run.stages.get("predict", True) and prepared.split("test"):
         summary.add("predict", *_predict(trainer, run.is_stock))
     if args.should_save and "eval" in summary.outcomes:
         page = report_page(args.run_name or folder.resolve().name, summary, trainer.state.log_history)
-        (folder / "report.html").write_text(page, encoding="utf-8")
+        with writing_into(folder) as staging:
+            (staging / "report.html").write_text(page, encoding="utf-8")
     if args.push_to_hub and prepared.shares:
         trainer.push_to_hub()
     return summary if args.should_save else None
@@ -131,8 +145,8 @@ def _train(trainer: UnifyTrainer, resume: str | bool | None) -> None:
     rows = sum(map(len, trainer.prepared.split("train").values()))
     # A signal that comes after the last step waits for the finished model to be written.
     with trainer.interrupts.held():
+        trainer.saves_model = True
         metrics = trainer.train(resume).metrics | {"train_samples": rows}
-        trainer.save_model(_internal_call=True)
         trainer.save_metrics("train", metrics)
         trainer.save_state()
 
@@ -143,11 +157,14 @@ def _predict(trainer: UnifyTrainer, is_stock: bool) -> tuple[dict[str, Outcome],
     if not trainer.args.should_save:
         return {}, {}
     for name, outcome in outcomes.items():
-        with prediction_writer(folder / f"predict_{name}.jsonl") as writer:
-            writer.write(None, outcome.ids, {name: outcome.records()})
-        if is_stock:
-            write_span_files(folder, "predict", outcome)
-            write_glue_predictions(folder, name, outcome)
+        with writing_into(folder) as staging:
+            with prediction_writer(staging / f"predict_{name}.jsonl") as writer:
+                ids = outcome.ids
+                for part, records in outcome.records_in_parts():
+                    writer.write(None, ids[part], {name: records})
+            if is_stock:
+                write_span_files(staging, "predict", outcome)
+                write_glue_predictions(staging, name, outcome)
     if metrics := _named_scores(trainer, "predict", outcomes, started):
         trainer.save_metrics("predict", metrics)
     return outcomes, metrics

@@ -70,11 +70,15 @@ def write_glue_predictions(folder: Path, name: str, outcome: Outcome) -> None:
         return
     # run_glue.py names the file after its task_name, which is None for a user's own files.
     stock_name = "mnli-mm" if name == _MISMATCHED else name if name in GLUE_TASKS else None
-    lines = ["index\tprediction"]
-    for index, record in enumerate(outcome.records()):
-        answer = record["prediction"]
-        text = (
-            f"{answer:3.3f}" if isinstance(answer, float) else ",".join(answer) if isinstance(answer, list) else answer
+    answers = [record["prediction"] for _, records in outcome.records_in_parts() for record in records]
+    # run_classification.py has another name for the file, and writes several labels as a list.
+    forms: dict[str, Any] = {f"predict_results_{stock_name}.txt": ",".join} | (
+        {} if stock_name else {"predict_results.txt": str}
+    )
+    for file, of_list in forms.items():
+        texts = (
+            f"{one:3.3f}" if isinstance(one, float) else of_list(one) if isinstance(one, list) else one
+            for one in answers
         )
-        lines.append(f"{index}\t{text}")
-    (folder / f"predict_results_{stock_name}.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        lines = ["index\tprediction", *(f"{index}\t{text}" for index, text in enumerate(texts))]
+        (folder / file).write_text("\n".join(lines) + "\n", encoding="utf-8")

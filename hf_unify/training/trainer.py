@@ -22,16 +22,16 @@ from ..data.frozen import FrozenFeatures, encoder_identity, require_room
 from ..data.report_text import format_report
 from ..data.source import Source
 from ..fast.process import keep_freed_memory, use_all_cores
-from ..metrics.outcomes import Outcome, ScoredRows
+from ..metrics.outcomes import Outcome
 from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError, listing
 from ..modeling.heads import pooled
-from ..modeling.kinds import kind_of, sentence_kind_of
+from ..modeling.kinds import kind_of
 from ..modeling.precision import autocast, to_device
 from ..modeling.task import Task
 from .batches import TaskBatches, only_item
 from .contrastive import contrastive_loss, contrastive_weight, features_given_to
-from .cross_validation import fold_outcome, trial_arguments, trial_preparation
+from .cross_validation import probe_outcomes, trial_arguments, trial_outcomes, trial_preparation
 from .evaluation import EvaluationTrainer, TaskDatasets
 from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
 from .holding import HeldTasks, moved_tasks
@@ -77,6 +77,8 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
     """
 
     args: UnifyTrainingArguments
+    # Whether `train` saves the model in `output_dir`, which it then does before anything else can fail.
+    saves_model = False
 
     def __init__(
         self,
@@ -162,10 +164,11 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         trained, is_auto = [model.tasks[name] for name in sizes], args.recipe == "auto"
         # A sentence encoder's features already tell texts apart, but not how the two texts of a pair relate.
         has_head_start = (is_auto and model.config.pooling == "mean") and all(
-            takes_probe(model, task, self.prepared) and len(task.text_columns or ()) < 2 for task in trained
+            takes_probe(model, task, self.prepared) and not task.takes_pairs for task in trained
         )
         # A short run changes the vectors of only the few words that it meets, and each step would pay for them all.
         self.keeps_word_vectors = has_head_start and "num_train_epochs" in args.left_open and args.max_steps < 0
+        self.keeps_word_vectors &= len(self.prepared.tokenizer) == self.prepared.tokenizer.vocab_size
         hidden_size = model.encoder.config.hidden_size
         choose_schedule(args, hidden_size, sum(sizes.values()), has_head_start, lambda: len(self._batch_sampler()))
         self.contrastive_weights = {
@@ -218,6 +221,9 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
             batch_sampler=self.batch_sampler,
             collate_fn=only_item,
             num_workers=self.args.dataloader_num_workers,
+            persistent_workers=self.args.dataloader_persistent_workers,
+            prefetch_factor=self.args.dataloader_prefetch_factor,
+            multiprocessing_context=getattr(self.args, "dataloader_multiprocessing_context", None),
             pin_memory=self.args.dataloader_pin_memory,
             # Its own, or starting an epoch would draw from the generator that dropout uses.
             generator=torch.Generator(),
@@ -251,7 +257,7 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         self.losses.add(self.state.global_step + 1, name, outputs.loss, counts=weight > 0)
         loss = outputs.loss
         if pair_weight := self.contrastive_weights.get(name):
-            loss = loss + pair_weight * contrastive_loss(pooled(given[0], "mean"), inputs["labels"])
+            loss = loss + pair_weight * contrastive_loss(pooled(given[0], "mean"), to_device(labels, self.args.device))
         if self.held_tasks is not None and self.train_dataset is not None:
             texts = read_rows(self.train_dataset.features[name], rows.tolist())
             with autocast(self.args.device, self.args.precision):
@@ -271,51 +277,25 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
                     logs[f"{name}_loss"] = fmean(losses)
         super().log(logs, start_time)
 
-    def _score_by_folds(self, probes: dict[str, Probe] | None = None) -> None:
-        """Fills `fold_outcomes`: from `probes`, or else from trial models, which train as this one will."""
-        args, prepared, folded = self.args, self.prepared, self.prepared.folded
-        if probes is not None:
-            rows = ScoredRows("training rows, by cross-validation of the head before fine-tuning", is_probe=True)
-            logits = {name: probes[name].out_of_fold.numpy() for name in folded}
-            tried = np.concatenate(list(folded.values()))
-        else:
-            how = f"by {args.folds}-fold cross-validation" if args.folds else "held out from a trial of the same run"
-            rows = ScoredRows(f"training rows, {how}")
-            logits = {
-                name: np.zeros((len(folds), sentence_kind_of(self.scored_task(name)).width), np.float32)
-                for name, folds in folded.items()
-            }
-            numbers = [np.unique(folds[folds >= 0]) for folds in folded.values()]
-            tried = np.unique(np.concatenate(numbers if args.folds else [own[:1] for own in numbers]))
-            for count, fold in enumerate(tried, 1):
-                logger.info(
-                    "Training trial model %d of %d, to score it on the rows that it leaves out.", count, len(tried)
-                )
-                with TemporaryDirectory(prefix="hf_unify_trial_") as folder:
-                    trial = UnifyTrainer(
-                        copy.deepcopy(self.unify_model),
-                        trial_arguments(args, folder),
-                        trial_preparation(prepared, fold),
-                        optimizer_cls_and_kwargs=self.optimizer_cls_and_kwargs,
-                    )
-                    trial.interrupts = self.interrupts
-                    trial.train()
-                    for name, outcome in trial.outcomes("test").items():
-                        logits[name][folded[name] == fold] = outcome.outputs
-            set_seed(args.seed)
-        self.fold_outcomes = {
-            name: fold_outcome(
-                self.unify_model, prepared, name, np.isin(folds, tried) & (folds >= 0), logits[name], rows
+    def _trial_logits(self, fold: int) -> dict[str, np.ndarray]:
+        """The fold's logits from a model that is trained as this one will be, but without the fold."""
+        with TemporaryDirectory(prefix="hf_unify_trial_") as folder:
+            trial = UnifyTrainer(
+                copy.deepcopy(self.unify_model),
+                trial_arguments(self.args, folder),
+                trial_preparation(self.prepared, fold),
+                optimizer_cls_and_kwargs=self.optimizer_cls_and_kwargs,
             )
-            for name, folds in folded.items()
-        }
+            trial.interrupts = self.interrupts
+            trial.train()
+            return {name: outcome.outputs for name, outcome in trial.outcomes("test").items()}
 
     def _start_from_probes(self) -> dict[str, Probe]:
         model, features = self.unify_model, self.prepared.split("train")
         # The first rank's, as other hardware might choose otherwise.
         probes: dict[str, Probe] = gather_object([start_heads(self.answerer(), self.prepared, self.args.rows_seed)])[0]
         for name, probe in probes.items():
-            if probe.name_weight and not self.args.freeze_encoder:
+            if probe.name_weight and not {"features", "soft_target"} & {*features[name].column_names}:
                 features[name] = concatenate_datasets(
                     [features[name], name_rows(model, model.tasks[name], features[name])]
                 )
@@ -336,12 +316,13 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         scores_folds = bool(prepared.folded) and not self.state.global_step
         self.fold_outcomes = {}
         if scores_folds and not by_probe:
-            self._score_by_folds()
+            self.fold_outcomes = trial_outcomes(model, prepared, args.folds, self._trial_logits)
+            set_seed(args.seed)
         if args.recipe == "auto":
             self.held_tasks = HeldTasks(model, self.moved_tasks, args.max_questions) if self.moved_tasks else None
             probes = self._start_from_probes()
             if scores_folds and by_probe:
-                self._score_by_folds(probes)
+                self.fold_outcomes = probe_outcomes(model, prepared, probes)
 
     @contextmanager
     def _fixed_weights(self) -> Iterator[None]:
@@ -364,6 +345,10 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
         """Trains, keeps the best or the last checkpoint, and fits thresholds and temperatures to the scored rows."""
         if self.train_dataset is None:
             raise UsageError(_NO_TRAINING_DATA)
+        with self.output_lock():
+            return self._train_and_score(resume_from_checkpoint, kwargs)
+
+    def _train_and_score(self, resume_from_checkpoint: str | bool | None, kwargs: dict[str, Any]) -> Any:
         checkpoint, before = self._claim_output_dir(resume_from_checkpoint), self._scores_before_training()
         for name in self.prepared.shares:
             self.unify_model.set_task(without_fit(self.unify_model.tasks[name]))
@@ -382,7 +367,11 @@ class UnifyTrainer(HubTrainer, EvaluationTrainer, UpdateTrainer, LoraTrainer, St
             if not self.prepared.is_trial:
                 self.training_rows.remember()
                 self.unify_model.config.training_rows_checksum = self.training_rows.checksum
+            if self.saves_model:
+                self.save_model(_internal_call=True)
             if self.eval_dataset or self.fold_outcomes:
                 self._calibrate_and_score(before)
             self.record_scores()
+            if self.saves_model:
+                self.save_config()
         return output

@@ -1,5 +1,6 @@
 """`TrainingArguments` with our few extra fields, and defaults chosen for a newcomer."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from ..fast.process import launcher_arguments
 from ..modeling.configuration import POOLINGS, QUESTION_LAYOUTS
 from ..modeling.errors import UsageError, require_choice
 from ..modeling.precision import native_precision
+
+logger = logging.getLogger(__name__)
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -33,6 +36,8 @@ _UNSUPPORTED = {
     "train_sampling_strategy": "random",
     "auto_find_batch_size": False,
     "use_liger_kernel": False,
+    "prediction_loss_only": False,
+    "dataloader_in_order": True,
 }
 
 
@@ -59,6 +64,7 @@ class UnifyTrainingArguments(TrainingArguments):
     model_revision: str | None = None
     cache_dir: str | None = None
     token: str | None = None
+    trust_remote_code: bool = False
 
     recipe: str = "auto"
     pooling: str | None = None
@@ -126,6 +132,10 @@ class UnifyTrainingArguments(TrainingArguments):
         with refusing_settings():
             super().__post_init__()
         # DataParallel would cut a batch between a text's questions. Several GPUs take a process each.
+        if self._n_gpu > 1:
+            logger.warning(
+                "This run uses one of %d GPUs. To use all, start it with: accelerate launch --multi_gpu", self._n_gpu
+            )
         self._n_gpu: int = min(self._n_gpu, 1)
         launched = int(os.environ.get("WORLD_SIZE", 1))
         if launched != self.world_size:
@@ -152,10 +162,12 @@ class UnifyTrainingArguments(TrainingArguments):
                 raise UsageError(f"{name} cannot be negative, but is {getattr(self, name)}.")
         if self.folds is not None and self.folds < 2:
             raise UsageError(f"folds must be 2 or more, but is {self.folds}.")
+        if self.dataloader_persistent_workers and not self.dataloader_num_workers:
+            raise UsageError("dataloader_persistent_workers has no effect without dataloader_num_workers. Remove it.")
         if (self.head_dropout or 0) >= 1:
             raise UsageError(f"head_dropout must be below 1, but is {self.head_dropout}.")
         for name, default in _UNSUPPORTED.items():
-            if getattr(self, name) != default:
+            if getattr(self, name, default) != default:
                 raise UsageError(
                     f"hf_unify runs its own batches, layers and losses, so it cannot follow {name}. Remove it."
                 )
@@ -179,7 +191,9 @@ class UnifyTrainingArguments(TrainingArguments):
             self.load_best_model_at_end = self.eval_strategy != "no" and matched
         if self.metric_for_best_model is None and self.eval_strategy != "no":
             self.metric_for_best_model: str | None = "overall"
-        if self.greater_is_better is None and (self.metric_for_best_model or "").endswith(("calibration_error", "mae")):
+        if self.greater_is_better is None and (self.metric_for_best_model or "").endswith(
+            ("calibration_error", "mae", "mse")
+        ):
             self.greater_is_better: bool | None = False
 
     def _choose_hardware(self) -> None:
@@ -216,7 +230,7 @@ class UnifyTrainingArguments(TrainingArguments):
     @property
     def hub_options(self) -> dict[str, Any]:
         options = {"revision": self.model_revision, "cache_dir": self.cache_dir, "token": self.token}
-        return {key: value for key, value in options.items() if value is not None}
+        return {key: value for key, value in (options | {"trust_remote_code": self.trust_remote_code}).items() if value}
 
     def to_dict(self) -> dict[str, Any]:
         """Trackers receive this, and Trainer hides only the fields whose names end in `_token`."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from ..data.names import is_label_name
 from ..data.prepare import TaskData, prepare_tasks
 from ..data.source import Source
 from ..data.splitting import SplitRules
@@ -66,7 +67,7 @@ def _inherit(task: Task, saved: Task, trains: bool) -> Task:
 def _in_saved_order(task: Task, saved: Task) -> Task:
     """Where both have the same labels, in the checkpoint's order."""
     keys, saved_keys = (list(map(label_key, one.labels or [])) for one in (task, saved))
-    if not keys or sorted(keys) != sorted(saved_keys):
+    if not keys or sorted(keys) != sorted(saved_keys) or len(set(keys)) < len(keys):
         return task
     order = [keys.index(key) for key in saved_keys]
     lists = {name: getattr(task, name) for name in ("labels", "label_values", "class_weight")}
@@ -90,7 +91,7 @@ def prepare_from(
         heir = None
         if origin is not None and not task.scored_as and task.kind in (None, origin.kind):
             if not (trains and source.offers_training):
-                heir = _with_fitting_columns(_inherit(task, origin, trains=False), origin, source, seed)
+                heir = _to_evaluate(_inherit(task, origin, trains=False), origin, source, seed)
             else:
                 heir = (_continued if start.is_ours else _on_stock_head)(task, origin, source, seed)
         if origin is not None and heir is not None:
@@ -109,6 +110,16 @@ def _with_fitting_columns(task: Task, saved: Task, source: Source, seed: int) ->
     with suppress(UsageError):
         _settled(replace(task, **columns), source, seed)
         return replace(task, **columns)
+    return task
+
+
+def _to_evaluate(task: Task, saved: Task, source: Source, seed: int) -> Task:
+    """Another column may be another task's label, so only one with a usual name stands in for the saved one."""
+    task = _with_fitting_columns(task, saved, source, seed)
+    if task.label_column is None and saved.label_column is not None:
+        guessed = _settled(task, source, seed).label_column
+        if not is_label_name(str(guessed), task.name):
+            return replace(task, label_column=saved.label_column)
     return task
 
 

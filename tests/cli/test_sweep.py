@@ -41,6 +41,8 @@ def test_a_sweep_goes_on_past_a_failure_and_then_runs_only_what_is_left(cli, wri
     assert (result.status, "Did you mean 'mood_accuracy'?" in result.err) == (2, True)
     assert "| mood_accuracy | mood_loss |" in cli("sweep", config, "--sweep.metrics", "null").out
     assert "finished with other settings" in cli("sweep", config, "--learning_rate", 1e-4).err
+    (tmp_path / "later.csv").write_bytes((data_folder / "validation.csv").read_bytes())
+    assert "finished with other data" in cli("sweep", config).err
 
 
 def test_a_slip_in_any_run_stops_the_sweep_before_it_trains(cli, write_config, tmp_path):

@@ -36,7 +36,7 @@ def test_kind_labels_and_targets(labelled, prepare, cells, kind, labels, targets
     ("cells", "keys", "message"),
     [
         (["1", "2", "1,2"], {}, "kind: regression or kind: multi_label"),
-        (["a, b", "a, c"], {}, "kind: classification or kind: multi_label"),
+        (["a, b", "a, c"], {}, "kind: classification for one, or label_separator"),
         ([str(7 * (n % 30)) for n in range(90)], {}, "kind: classification or kind: regression"),
         ([f"T{n}" for n in range(30)], {}, "looks like an id"),
         ([str(n) for n in range(30)], {"kind": "classification"}, "looks like an id"),

@@ -13,6 +13,7 @@ from tests import tiny
 from tests.training.processes import (
     LOOPBACK,
     PATIENCE_SECONDS,
+    _free_port,
     assert_same_weights,
     checkpoint_steps,
     read_json,
@@ -151,3 +152,20 @@ def test_ranks_that_each_believe_they_are_alone_are_refused(cli, write_config, t
 def test_accelerate_reads_the_configs_that_need_gpus(name, machines, processes):
     config = load_config_from_file(str(CONFIGS / f"{name}.yaml"))
     assert (config.distributed_type, config.num_machines, config.num_processes) == ("MULTI_GPU", machines, processes)
+
+
+def test_two_launchers_on_loopback_end_with_the_weights_of_two_ranks(write_config, tmp_path):
+    config = write_config(tmp_path, ["topic", "match"], max_steps=4, use_cpu=True)
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", CONFIGS / "multi_machine.yaml"]
+    launch += ["--num_processes", "2", "--main_process_ip", "127.0.0.1", "--main_process_port", str(_free_port())]
+    script = [CONFIGS.parents[1] / "run_scripts/run_glue_like.py", config, "--output_dir", tmp_path / "machines"]
+    machines = [
+        subprocess.Popen(
+            [*launch, "--machine_rank", rank, *script], env=os.environ | LOOPBACK, stderr=subprocess.PIPE, text=True
+        )
+        for rank in "01"
+    ]
+    logs = [machine.communicate(timeout=PATIENCE_SECONDS)[1] for machine in machines]
+    assert [machine.returncode for machine in machines] == [0, 0], logs
+    assert [rank.status for rank in train_apart(config, faults=[None, None])] == [0, 0]
+    torch.testing.assert_close(weights(tmp_path / "machines"), weights(tmp_path / "out"), rtol=0, atol=0)
