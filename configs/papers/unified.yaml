@@ -36,7 +36,6 @@ tasks:
     kind: classification
     question: "Does it have the sentiment score of #{label}?"
     labels: [0, 1, 2, 3, 4]
-    positive_weight: 4  # the question head's only
     dataset_name: SetFit/sst5
     text_columns: [text]
     label_column: label

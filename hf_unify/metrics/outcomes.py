@@ -198,7 +198,9 @@ class SentenceOutcome(Outcome):
         kind, (logits, references) = sentence_kind_of(self.task), self.scored
         # A few values need no more rows than these, and their fit holds many copies of the logits.
         chosen = np.sort(np.random.default_rng(0).permutation(len(logits))[: _FITTED_LOGITS // kind.width])
-        return {} if self.rows.is_probe else kind.calibrate(logits[chosen], references[chosen])
+        # A fit to the likeliest labels would sharpen what soft targets have taught.
+        is_left = self.rows.is_probe or "soft_target" in self.examples.column_names
+        return {} if is_left else kind.calibrate(logits[chosen], references[chosen])
 
     def after_fitting(self, fitted: Task) -> dict[str, float]:
         before, after = self.metrics(), self.with_task(fitted).test_metrics()

@@ -10,6 +10,8 @@ from ..modeling.task import Task
 from .training_args import UnifyTrainingArguments
 
 _OF_A_READER = ("column_names", "encoding", "delimiter", "quoting", "sheet")
+# What span heads do anyway.
+_AS_IS: dict[str, tuple[object, ...]] = {"head_dropout": (0,), "head_layers": (0,), "text_prefix": ("",)}
 _OF_A_DATA_SET = ("dataset_config_name", "validation_split", "test_split")
 
 
@@ -60,9 +62,10 @@ def require_run_keys_used(args: UnifyTrainingArguments, tasks: list[Task], layou
         "the shared question layout": (layout == "shared", ["max_questions"]),
         "freeze_encoder": (args.freeze_encoder, ["cache_features"]),
         "mixing: proportional": (args.mixing == "proportional", ["mixing_temperature"]),
-        "an encoder that trains": (not args.freeze_encoder, ["activation_checkpointing"]),
     }
     defaults = {field.name: field.default for field in fields(args)}
     for what, (is_there, keys) in needs.items():
-        if not is_there and (idle := [key for key in keys if getattr(args, key) != defaults[key]]):
+        if not is_there and (
+            idle := [key for key in keys if getattr(args, key) not in (defaults[key], *_AS_IS.get(key, ()))]
+        ):
             raise UsageError(f"{listing(idle)} has no effect without {what}. Remove it.")

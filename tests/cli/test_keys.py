@@ -282,7 +282,7 @@ def test_soft_targets_are_what_the_model_learns(encoder_folder, tmp_path, kind):
         [{"text": row["text"], "label": [0.3, 0.7] if row["mood"] else [0.9, 0.1]} for row in tiny.sentence_rows(200)]
     )
     args = UnifyTrainingArguments(
-        str(tmp_path), learning_rate=3e-3, num_train_epochs=15, head_dropout=0, calibrate=False
+        str(tmp_path), learning_rate=3e-3, num_train_epochs=15, head_dropout=0, load_best_model_at_end=False
     )
     trainer = UnifyTrainer(encoder_folder(), args, [Task("label", kind)], rows, rows)
     trainer.train()

@@ -121,7 +121,7 @@ def test_a_signal_saves_first_and_writes_no_final_model(config, unbroken, train,
     assert stopped.status == 128 + number
     assert f"saved at step {step}" in stopped.err and "Traceback" not in stopped.err
     assert checkpoint_steps(out)[-1] == step
-    assert [path.name for path in out.iterdir() if path.is_file()] == ["data_report.json"]
+    assert [path.name for path in out.glob("[!.]*") if path.is_file()] == ["data_report.json"]
     assert train(*RESUME).status == 0
     assert_same_run(out, unbroken)
 
@@ -178,7 +178,10 @@ def test_a_full_disk_loses_no_checkpoint(config, unbroken, train, out, too_large
     [stopped] = train_apart(config, "--output_dir", out, "--save_total_limit", 1, faults=[FullDisk(5, size)])
     assert stopped.status == 2
     assert stopped.err.count("error: Could not write checkpoint-6") == 1 and "Traceback" not in stopped.err
-    assert sorted(path.name for path in out.iterdir()) == ["checkpoint-3", "data_report.json"]
+    assert sorted(path.name for path in out.iterdir() if not path.name.startswith(".hf_unify")) == [
+        "checkpoint-3",
+        "data_report.json",
+    ]
     assert train(*RESUME).status == 0
     assert_same_run(out, unbroken)
 
@@ -245,7 +248,7 @@ CHANGES = {
     ("--tasks.where.max_train_samples", 8): "the train data of task 'where' was 12 rows",
     ("--tasks.word.question", "Is it about {label}?"): "question of task 'word' was",
     ("--tasks.more.train_file", "train.jsonl"): "tasks was ['where', 'word'], and is now ['where', 'word', 'more']",
-    ("--architecture", "multi_head"): "model_type was hf_unify_qa_head",
+    ("--architecture", "multi_head", "--max_questions", 64): "model_type was hf_unify_qa_head",
 }
 
 

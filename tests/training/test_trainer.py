@@ -34,6 +34,8 @@ def make_trainer(encoder_folder, tmp_path):
 
 @pytest.fixture
 def encoder_calls(monkeypatch):
+    # The check on two probe texts, when an encoder loads, does not count.
+    monkeypatch.setattr("hf_unify.modeling.base_model.require_reading", lambda *_: None)
     from transformers import BertModel
 
     calls, forward = [], BertModel.forward
@@ -167,7 +169,7 @@ def test_cached_features_train_as_the_frozen_encoder_does(make_trainer, encoder_
         "num_train_epochs": 2,
         "model_name_or_path": encoder_folder(dropout=0.3),
     }
-    options |= {"optim": "sgd", "learning_rate": 0.05}
+    options |= {"optim": "sgd", "learning_rate": 0.05, "recipe": "plain"}
     calls_by_epoch = []
 
     class CountCalls(TrainerCallback):
