@@ -17,7 +17,7 @@ from ..modeling.packing import MASKED
 from ..modeling.single_label import SingleLabelKind
 from ..modeling.task import Task
 
-_TEMPERATURE = 0.2
+_TEMPERATURE = 0.3
 # The loss has half its weight at this many rows for each label, and fades beyond.
 _HALF_WEIGHT_ROWS = 64
 _LEAST_WEIGHT = 0.25

@@ -18,6 +18,8 @@ from .preparation import Preparation
 from .probe import Probe, solve_probe
 
 _MOST_LABELS = 1000
+# A name says more in a few short sentences than alone. With many labels, that many more rows would not pay.
+_WORDINGS, _MOST_WORDED = ("{}", "It is {}.", "This is about {}.", "This was really {}.", "A text on {}"), 32
 # A probe on more rows than these starts a head no better.
 _FEWEST_SAMPLED, _MOST_SAMPLED = 2048, 8192
 # With more rows than this for each label, the names add nothing.
@@ -40,18 +42,21 @@ def takes_probe(model: UnifyModel, task: Task, prepared: Preparation) -> bool:
 
 
 def _label_words(task: Task) -> list[str] | None:
-    """The labels' names and descriptions, unless those are numbers, or only say yes and no."""
+    """All the labels' names and descriptions in each wording, unless they are numbers, or only say yes and no."""
     kind = kind_of(task)
     if not isinstance(kind, LabelledKind) or task.takes_pairs:
         return None
     are_words = all(any(map(str.isalpha, text)) for text in kind.label_texts)
-    return kind.label_texts if are_words and any(parse_truth(text) is None for text in kind.label_texts) else None
+    if not are_words or all(parse_truth(text) is not None for text in kind.label_texts):
+        return None
+    wordings = _WORDINGS if len(kind.labels) <= _MOST_WORDED else _WORDINGS[:1]
+    return [wording.format(text) for wording in wordings for text in kind.label_texts]
 
 
 def name_rows(model: UnifyModel, task: Task, like: Dataset) -> Dataset:
-    """Each label's name as a training row of that label."""
-    words, kind = _label_words(task) or [], sentence_kind_of(task)
-    targets = [kind.read_label(label) for label in task.labels or []]
+    """Each wording of a label's name as a training row of that label."""
+    words, kind, labels = _label_words(task) or [], sentence_kind_of(task), task.labels or []
+    targets = [kind.read_label(label) for label in labels] * (len(words) // len(labels))
     rows = model.featurizer.rows(words, None, task.max_seq_length or 0) | {"target": targets}
     return Dataset.from_dict(rows, like.features)
 
@@ -66,12 +71,13 @@ def _probe(answerer: Answerer, task: Task, rows: Dataset, folds: np.ndarray | No
     targets = torch.tensor(kind.references(sample["target"]), dtype=kind.target_dtype)
 
     names = offsets = None
+    label_count = len(task.labels or ())
     is_affordable = len(rows) <= most and len(rows) * kind.width <= _MOST_CROSS_VALIDATED
     if isinstance(head, QuestionScorer):
         offsets = head.similarities(features, answerer.asking(task)["question_features"].float().cpu())
-    elif is_affordable and (words := _label_words(task)) and len(rows) <= _NAMES_HELP_UP_TO * len(words):
+    elif is_affordable and (words := _label_words(task)) and len(rows) <= _NAMES_HELP_UP_TO * label_count:
         named = answerer.features(task, model.featurizer.rows(words, None, task.max_seq_length or 0))
-        names = pooled(torch.cat(named).float().cpu(), model.config.pooling)
+        names = pooled(torch.cat(named).float().cpu(), model.config.pooling).unflatten(0, (-1, label_count)).mean(0)
     if folds is None or not is_affordable:
         folds = np.full(len(chosen), -1) if names is None else random.permutation(len(chosen)) % FOLDS
     return solve_probe(kind, pooled(features, model.config.pooling), targets, folds, names, offsets)

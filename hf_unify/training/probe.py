@@ -12,7 +12,7 @@ from ..modeling.kind import SentenceKind
 _INVERSE_PENALTY = 30.0
 # The bias is the weight of a constant feature. The penalty keeps it finite for a label without rows.
 _CONSTANT = 0.5
-_NAME_WEIGHTS = (0.0, 5.0, 10.0, 20.0)
+_NAME_WEIGHTS = (0.0, 8.0, 20.0, 40.0)
 _STEPS = 30
 
 

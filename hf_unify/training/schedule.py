@@ -8,7 +8,7 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 from .training_args import BATCH_SIZE, UnifyTrainingArguments
 
 # The steps that a small data set's run aims for, and the most epochs that it takes to get them.
-_FROM_A_PROBE, _FROM_NOTHING = (60, 8), (300, 20)
+_FROM_A_PROBE, _FROM_NOTHING = (60, 6), (300, 20)
 _FEWEST_EPOCHS = 3
 # An epoch of a few steps takes less time than its checkpoint.
 _STEPS_BETWEEN_CHECKPOINTS = 25
