@@ -112,7 +112,7 @@ def server(folder: Path) -> Iterator[Callable[[str], None]]:
 
 
 def interfaces(folder: Path, ask: Callable[[str], None]) -> dict[str, Callable[[Rows], Any]]:
-    """Commands start cold, with an empty cache. The others have their model loaded, and `Predictor`'s allocator."""
+    """Commands start cold, with an empty cache. The others have their model loaded."""
     model, command = str(folder / "model"), partial(run, folder, "hf_unify")
     training = ("--model_name_or_path", folder / "encoder", "--max_steps", 10, "--label_column", "label")
     launch = (

@@ -61,9 +61,10 @@ def load_predictor(options: argparse.Namespace) -> "Predictor":
     from ..data.readers import paths_of
 
     require_path(paths_of(options.file)[0])
-    from ..fast.process import use_all_cores
+    from ..fast.process import keep_freed_memory, use_all_cores
     from ..inference.predictor import Predictor
 
     use_all_cores()
+    keep_freed_memory()
     trust = {"trust_remote_code": True} if options.trust_remote_code else {}
     return Predictor.from_pretrained(options.model, options.device, options.precision, options.batch_size, **trust)

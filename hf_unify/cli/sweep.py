@@ -33,8 +33,8 @@ logger = logging.getLogger(__name__)
 
 
 def _train(saved: Settings, flags: Settings, path: Path) -> None:
-    from ..training.output_dir import checkpoints_in
-    from ..training.own_files import discard, writing_into
+    from ..training.output_dir import checkpoints_in, discard_checkpoints
+    from ..training.own_files import writing_into
     from ..training.run import execute
     from .config import build_run
 
@@ -46,7 +46,7 @@ def _train(saved: Settings, flags: Settings, path: Path) -> None:
         execute(run)
         with writing_into(Path(run.args.output_dir)) as staging:
             (staging / _FINISHED).write_text(digests)
-        discard(Path(run.args.output_dir), checkpoints_in(run.args.output_dir))
+        discard_checkpoints(Path(run.args.output_dir), checkpoints_in(run.args.output_dir))
 
     with redirect_stdout(sys.stderr):
         sys.exit(guarded(train))

@@ -226,13 +226,13 @@ class ColumnChooser:
                 return found
         wordy = [name for name in free if self.profiles[name].has_words]
         sure = [name for name in free if name_key(name) in SURE_TEXT_NAMES]
-        sure = sure or self._inner(SURE_TEXT_NAMES)
         likely = [name for name in free if name_key(name) in TEXT_NAMES or self.profiles[name].is_prose]
         if self.pair_two_texts and len(wordy) == 2:
             return wordy
         not_labels = [name for name in wordy if name_key(name) not in LABEL_NAMES]
-        found = sure or [name for name in likely if name_key(name) not in LABEL_NAMES] or likely or not_labels
-        found = found or self._inner(TEXT_NAMES) or [name for name in free if name_key(name) in ("tokens", "words")]
+        found = sure or [name for name in likely if name_key(name) not in LABEL_NAMES] or likely
+        found = found or self._inner(SURE_TEXT_NAMES) or not_labels or self._inner(TEXT_NAMES)
+        found = found or [name for name in free if name_key(name) in ("tokens", "words")]
         if len(found) == 1 or (len(found) == 2 == len(task.text_columns or [])):
             return found
         cause = f"{listing(name[:40] for name in found)} could each be the text" if found else "no column holds text"
@@ -268,9 +268,10 @@ class ColumnChooser:
         for keys in ({name_key(task.name)}, {"label"}, SURE_LABEL_NAMES):
             if len(found := [name for name in free if name_key(name) in keys]) == 1:
                 return found
-        if len(found := self._inner(SURE_LABEL_NAMES)) == 1:
-            return found
-        parents = {name.partition(".")[0] for name in texts} | ({"data"} if "data.text" in self.names else set())
+        inner = self._inner(SURE_LABEL_NAMES)
+        parents = {name.partition(".")[0] for name in (*texts, *inner)} | (
+            {"data"} if "data.text" in self.names else set()
+        )
         filled = [name for name in free if self.profiles[name].cells and name not in {*parents, *_TOOLS_FIELDS}]
         marks = [name for name in filled if self.profiles[name].is_marks]
         if len(marks) > 1 and (task.kind == "multi_label" or (task.kind is None and marks == filled)):
@@ -278,7 +279,7 @@ class ColumnChooser:
         # A label repeats, unless it is a score.
         varied = [name for name in filled if len(self.profiles[name].distinct) > 1]
         likely = [name for name in varied if self.profiles[name].is_numeric or not self.profiles[name].is_unique]
-        found = [name for name in filled if name_key(name) in LABEL_NAMES] or likely or filled
+        found = [name for name in filled if name_key(name) in LABEL_NAMES] or inner + likely or filled
         if len(found) > 1:
             raise UsageError(
                 f"In {self.place}, {listing(found)} could each be the label. Set label_column to one of them, "

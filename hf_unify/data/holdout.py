@@ -52,11 +52,11 @@ class RowGroups:
         return spare
 
     def held_out(self, fraction: float) -> np.ndarray:
-        """Marks about `fraction` of the rows."""
+        """Marks about `fraction` of the rows that have not been trained on."""
         sizes, stratum = self.sizes, self.stratum
         # A group far above the whole quota would swallow the split.
         free = self._spare() & (sizes <= max(2 * fraction * len(self.of_row), sizes.min()))
-        quotas = (np.bincount(stratum, weights=sizes) * fraction).tolist()
+        quotas = (np.bincount(stratum, weights=sizes * self.unseen) * fraction).tolist()
         held, owed, last = np.zeros(len(sizes), dtype=bool), 0.0, -1
         order = np.argsort(stratum, kind="stable")
         for group, at, size, is_free in zip(

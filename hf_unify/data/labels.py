@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from .vectors import Vectors, find_vectors, with_gaps
 
 # How R, pandas, databases and spreadsheets write a gap. Among words they may be labels; among numbers they are not.
 _GAP_MARKS = {"na", "n/a", "nan", "<na>", "null", "none", "\\n", "-", "?"}
+_MARKS = re.compile(r"\s*[01]([,;| ] ?[01])+\s*")
 _DASHES = {"-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#name?", "#num!", "#ref!", "#value!"}
 _TOTAL_NAMES = {"total", "totals", "grandtotal", "sum"}
@@ -68,7 +70,9 @@ def read_label_cells(rows: Rows, columns: list[str], task: Task) -> LabelCells:
         names = task.labels if len(task.labels or []) == len(columns) and not _knows(task, columns) else columns
         marks = with_gaps(np.array([_marks(found, code) for code in range(len(index))], dtype=np.float32))
         vectors = Vectors(list(names or []), marks)
-        found = replace(_from_vectors(found, vectors, task.kind or "multi_label"), names=columns)
+        found = replace(
+            _from_vectors(found, vectors, task.kind or (None if vectors.is_soft else "multi_label")), names=columns
+        )
     else:
         found = _one_column(_typed(found, task), task)
     return found if task.kind in (None, "multi_label") else _one_label_each(found)
@@ -81,16 +85,36 @@ def _typed(found: LabelCells, task: Task) -> LabelCells:
         try:
             is_known = isinstance(cell, str) and task.kind is not None and label_key(cell) in known
             value = cell if is_known else typed_value(cell)
+            values.append(None if is_blank(value) else _with_decimal_point(value, task.decimal_mark))
         except UsageError as error:
             raise UsageError(f"{found.place_of(code)}: {error}") from None
-        values.append(None if is_blank(value) else _with_decimal_point(value, task.decimal_mark))
+    filled = [value for value in values if value is not None]
+    if task.kind in (None, "multi_label") and all(isinstance(one, str) and _MARKS.fullmatch(one) for one in filled):
+        marks = [value and tuple(re.findall("[01]", value)) for value in values]
+        values = marks if len({len(one) for one in marks if one}) == 1 else values
+    elif lists := [value for value in filled if isinstance(value, tuple)]:
+        if all(parse_number(part) is not None or isinstance(part, bool) for parts in lists for part in parts):
+            gaps = {*_GAP_MARKS, *_SPREADSHEET_ERRORS, *_DASHES, "-1"} - known
+            values = [None if not isinstance(one, tuple) and label_key(one) in gaps else one for one in values]
+        elif task.label_separator is None:
+            # Where several labels come as a list, a text is one label, commas and all.
+            values = [(value,) if isinstance(value, str) else value for value in values]
     return _translated(found, values)
 
 
 def _with_decimal_point(cell: Cell, decimal_mark: str | None) -> Cell:
     if decimal_mark is None or not isinstance(cell, str):
         return cell
-    number = parse_number(cell.replace("." if decimal_mark == "," else ",", ""))
+    other = "." if decimal_mark == "," else ","
+    number = parse_number(cell.replace(other, ""))
+    if (
+        number is not None
+        and other in cell
+        and not re.fullmatch(rf"\s*-?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{decimal_mark}]\d*)?\s*", cell)
+    ):
+        raise UsageError(
+            f"The {other!r} in {cell!r} marks no thousands, and decimal_mark is {decimal_mark!r}. Correct the row."
+        )
     return cell if number is None else number
 
 
@@ -110,8 +134,23 @@ def _one_label_each(found: LabelCells) -> LabelCells:
     return replace(_translated(found, single), names=found.names)
 
 
+def _refuse_tags(found: LabelCells) -> None:
+    """A row's labels do not repeat, and its words' tags do. `find_vectors` tells bare numbers from marks."""
+    lists = [cell for cell in found.cells if isinstance(cell, tuple)]
+    are_named = lists and (
+        found.rows.class_names(found.columns[0])
+        or any(isinstance(part, str) and parse_number(part) is None for cell in lists for part in cell)
+    )
+    if are_named and sum(len(set(cell)) < len(cell) for cell in lists) > len(lists) / 2:
+        raise UsageError(
+            f"In {found.rows.place}, {found.columns[0]!r} seems to hold a tag for each word. That is a tagging task, "
+            "which hf_unify does not train. If these are a row's labels, list each once."
+        )
+
+
 def _one_column(found: LabelCells, task: Task) -> LabelCells:
     rows, columns = found.rows, found.columns
+    _refuse_tags(found)
     if columns and (names := rows.class_names(columns[0])):
         # Where the task calls the classes something else, their numbers are what the two have in common.
         by_name = task.labels is None or _knows(task, names)

@@ -146,7 +146,7 @@ def _range_warnings(task: Task, entry: Entry) -> Iterator[str]:
     for score in (scores["min"], scores["max"]) if scores and task.bounded else ():
         if not low <= score <= high:
             yield (
-                f"The training score {score:.10g} is far from all others, so predictions keep to {low:g} to {high:g}. "
+                f"The training score {score:.10g} is outside {low:g} to {high:g}, the range that predictions keep to. "
                 "Correct the row, or set range."
             )
 

@@ -9,6 +9,7 @@ from ..modeling.cells import Cell, are_yes_and_no, label_key, parse_number, pars
 from ..modeling.errors import UsageError, listing
 from ..modeling.kind import LabelledKind
 from ..modeling.kinds import kind_of
+from ..modeling.single_label import stated_yes
 from ..modeling.task import Task
 from .labels import LabelCells
 from .names import LABEL_NAMES, SCORE_NAMES, is_id_name, name_key
@@ -34,7 +35,9 @@ def settle_labels(task: Task, main: LabelCells) -> Task:
             _refuse_unclear_marks(task, list(counts))
         task = _with_kind(task, main, counts)
         if isinstance(kind_of(task), LabelledKind) and task.labels is None:
-            task = replace(task, labels=main.names)
+            # A binary task lists its no first, in whatever order the data has them.
+            is_reversed = task.kind == "binary" and len(main.names or ()) == 2 and stated_yes(main.names or []) == 0
+            task = replace(task, labels=(main.names or [])[::-1] if is_reversed else main.names)
             if main.names is None and task.kind != "multi_label":
                 _refuse_ids(main, counts)
                 _refuse_stray_word(main, counts)
@@ -54,7 +57,8 @@ def settle_labels(task: Task, main: LabelCells) -> Task:
 
 def refuse_scores_outside_range(task: Task, training: LabelCells) -> None:
     """A range that was set is a check on the training rows. Other rows are scored, whatever their score."""
-    if task.range is None or task.bounded is False or task.kind not in (None, "regression"):
+    # In continued training, which `open_labels` marks, the range is the checkpoint's.
+    if task.range is None or task.open_labels or task.bounded is False or task.kind not in (None, "regression"):
         return
     low, high = task.range
     for code, score in enumerate(training.targets(replace(task, kind="regression"))):
@@ -88,8 +92,9 @@ def _refuse_stray_word(main: LabelCells, counts: dict[Cell, int]) -> None:
 
 def _refuse_constant_labels(task: Task, main: LabelCells) -> None:
     """Such a task scores well on nothing, and is the sign of cells that were misread."""
-    everywhere = set.intersection(*map(set, main.targets(task)))
-    if len(everywhere) == len(task.labels or ()) or (everywhere and (main.codes >= 0).sum() >= _ROWS_THAT_TELL):
+    everywhere = set.intersection(*[set(target) for target in main.targets(task) if target] or [set()])
+    is_on_every_row = all(main.targets(task)) and (main.codes >= 0).sum() >= _ROWS_THAT_TELL
+    if len(everywhere) == len(task.labels or ()) or (everywhere and is_on_every_row):
         names = listing((task.labels or [])[at] for at in sorted(everywhere))
         raise UsageError(
             f"Every row of {main.rows.place} has {names}, which leaves nothing to learn. Check label_column and "

@@ -15,6 +15,7 @@ from ..modeling.errors import UsageError
 # The metadata of a text column in which a reader had to write lists or objects as JSON.
 CONTAINERS = {b"holds": b"containers"}
 _QUOTED = re.compile(r"""(?<=[\[,\s])("[^"]*"|'[^']*')(?=[\],\s])""")
+_NUMPY_SCALAR = re.compile(r"""np\.\w+\(('[^']*'|"[^"]*"|[^()]*)\)""")
 _SPACED_NUMBERS = re.compile(r"[\d\s.e+-]*")
 # Python's parser takes a hundred times the memory of its text.
 _LONGEST_LITERAL = 200_000
@@ -35,10 +36,13 @@ def printed_container(text: str) -> Any:
         return None
     with suppress(ValueError, RecursionError):
         return json.loads(text)
+    text = _NUMPY_SCALAR.sub(r"\1", text)
     # numpy prints its lists with spaces alone, which Python would read as one joined text.
     if text[0] == "[" and "{" not in text and text.count("[") == 1:
         if quoted := _QUOTED.findall(text):
             return [part[1:-1] for part in quoted]
+        if (parts := text[1:-1].split()) and {*parts} <= {"True", "False"}:
+            return [part == "True" for part in parts]
         if _SPACED_NUMBERS.fullmatch(text[1:-1]):
             return text[1:-1].split()
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

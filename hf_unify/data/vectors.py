@@ -65,7 +65,7 @@ def find_vectors(cells: list[Cell], task: Task) -> Vectors | None:
         are_shares = any(0 < value < 1 for value in values)
         # Label numbers do not repeat within a row, and 0 and 1 would not both be on every row.
         repeats = any(len(set(row)) < len(row) for row in lists)
-        if not (are_shares or repeats or (lengths == {2} and values == {0, 1} and () not in filled)):
+        if not (are_shares or repeats or (lengths == {2} and values == {0, 1})):
             return None
         if len(lengths) > 1:
             raise UsageError(

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from transformers import PreTrainedModel
 
-from ..fast.process import keep_freed_memory
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
 from ..modeling.bert_layers import fuse_layers
@@ -37,8 +36,6 @@ class Predictor:
         self.model = model.eval()
         if isinstance(model.encoder, PreTrainedModel):
             fuse_layers(model.encoder)
-        if model.device.type == "cpu":
-            keep_freed_memory()
         self.answerer = Answerer(model, precision, batch_size)
 
     @classmethod
@@ -156,4 +153,7 @@ class Predictor:
                 "The model was trained on %s of these rows, so new rows will score lower.", f"{trained_on:,}"
             )
             counted["trained_on"] = trained_on
+        if not known.is_complete:
+            logger.warning("The model has no whole list of its training rows, so it may have been trained on these.")
+            counted["maybe_trained_on"] = len(outcome.labelled)
         return outcome.all_metrics() | counted | {"unlabelled": len(examples) - len(outcome.labelled)}

@@ -1,4 +1,4 @@
-"""Writing checkpoints whole, and resuming from them exactly."""
+"""The checkpoints and the model in `output_dir`. Each gets its name only once it is whole."""
 
 import json
 import logging
@@ -10,39 +10,47 @@ from pathlib import Path
 from typing import Any
 
 from accelerate.utils import gather_object
-from transformers import EarlyStoppingCallback, Trainer, TrainerState
+from transformers import TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
-from transformers.trainer_callback import ExportableState
 
+from ..modeling.base_model import UnifyModel
 from ..modeling.card_file import CARD, write_card
 from ..modeling.errors import UsageError, first_line
-from .output_dir import checkpoints_in, not_written, replacing_model, require_free, step_of
-from .own_files import STAGING, discard, empty_staging, locked, require_replaceable, writing_into
-from .resuming import is_complete, is_inside, resume_point, resume_state, seal
+from .output_dir import checkpoints_in, discard_checkpoints, not_written, replacing_model, require_free, step_of
+from .own_files import STAGING, empty_staging, locked, require_replaceable, writing_into
+from .preparation import Preparation
+from .resuming import is_complete, is_inside, mark_complete, resume_point
 from .run_identity import Identity, require_same_run, run_identity
-from .training_rows import TRAINING_ROWS
+from .training_args import UnifyTrainingArguments
+from .training_rows import TRAINING_ROWS, TrainingRows
 
 logger = logging.getLogger(__name__)
 
 
-class CheckpointTrainer(Trainer):
-    """Trainer writes a checkpoint under its final name, and would resume from half of one."""
+def output_lock(args: UnifyTrainingArguments) -> AbstractContextManager[None]:
+    return locked(Path(args.output_dir)) if args.should_save else nullcontext()
 
-    # The step of the checkpoint that this run last wrote or resumed from.
-    saved_step: int | None = None
-    owns_output_dir = False
+
+class CheckpointStore:
+    """Every rank calls each method, and the first writes."""
+
+    def __init__(self, model: UnifyModel, prepared: Preparation, args: UnifyTrainingArguments) -> None:
+        self.model, self.prepared, self.args = model, prepared, args
+        # The step of the checkpoint that this run last wrote or resumed from.
+        self.saved_step: int | None = None
+        self.owns_folder = False
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.args.output_dir)
 
     @cached_property
     def identity(self) -> Identity:
-        return run_identity(self.args, self.prepared, self.unify_model)
+        return run_identity(self.args, self.prepared, self.model)
 
-    def output_lock(self) -> AbstractContextManager[None]:
-        return locked(Path(self.args.output_dir)) if self.args.should_save else nullcontext()
-
-    def checked_resume_point(self, wanted: str | bool | None) -> Path | None:
-        """Makes every check on `output_dir` and the checkpoint, and changes nothing."""
-        trains_again = not wanted and self.state.global_step
-        checkpoint = None if trains_again else resume_point(self.args, wanted)
+    def resume_point(self, wanted: str | bool | None, has_trained: bool = False) -> Path | None:
+        """Makes every check on the folder and the checkpoint, and changes nothing."""
+        checkpoint = None if has_trained and not wanted else resume_point(self.args, wanted)
         identity = self.identity
         if len(set(gather_object([checkpoint and checkpoint.name]))) > 1:
             raise UsageError(
@@ -52,156 +60,95 @@ class CheckpointTrainer(Trainer):
             require_same_run(checkpoint, identity)
         return checkpoint
 
-    def _claim_output_dir(self, wanted: str | bool | None) -> str | None:
-        """Gives the checkpoint to resume from. Another run's go, or a resume would take them for this run's."""
-        checkpoint, folder = self.checked_resume_point(wanted), Path(self.args.output_dir)
-        goes_on_here = checkpoint is not None and is_inside(checkpoint, self.args.output_dir)
-        for damaged in (path for path in checkpoints_in(folder) if wanted and not is_complete(path)):
+    def claim(self, wanted: str | bool | None, has_trained: bool) -> Path | None:
+        """Gives the checkpoint to resume from."""
+        checkpoint = self.resume_point(wanted, has_trained)
+        for damaged in (path for path in checkpoints_in(self.folder) if wanted and not is_complete(path)):
             logger.warning("%s is not complete, and is not used.", damaged)
         if checkpoint is not None:
             logger.info("Resuming from %s.", checkpoint)
         elif wanted:
-            logger.info("%s holds no checkpoint yet, so training starts from the beginning.", folder)
-        self.accelerator.wait_for_everyone()
-        if self.args.should_save and not goes_on_here:
-            discard(folder, checkpoints_in(folder))
-        self.owns_output_dir = True
-        return None if checkpoint is None else str(checkpoint)
+            logger.info("%s holds no checkpoint yet, so training starts from the beginning.", self.folder)
+        self.args.distributed_state.wait_for_everyone()
+        if self.args.should_save and not (checkpoint and is_inside(checkpoint, self.args.output_dir)):
+            # Remove an earlier run's checkpoints, or a resume would load them.
+            discard_checkpoints(self.folder, checkpoints_in(self.folder))
+        self.owns_folder = True
+        return checkpoint
 
-    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        """Without Trainer's pickled arguments, which hold tokens and local paths."""
-        folder = Path(output_dir or self.args.output_dir)
-        if self.args.should_save and folder.name == STAGING:
-            self._save_with_rows(folder, state_dict)
-        elif self.args.should_save:
-            if output_dir in (None, self.args.output_dir) and not (
-                self.owns_output_dir or self.args.overwrite_output_dir
-            ):
-                require_free(str(folder))
-            self.owns_output_dir |= output_dir in (None, self.args.output_dir)
-            with locked(folder), replacing_model(folder) as staging:
-                self._save_with_rows(staging, state_dict)
+    def save_model(self, folder: Path, rows: TrainingRows, state_dict: Any) -> None:
+        def write(into: Path) -> None:
+            self.model.config.training_rows_checksum = rows.checksum
+            self.model.save_pretrained(into, state_dict=state_dict)
+            rows.save(into / TRAINING_ROWS)
+
+        if not self.args.should_save:
+            return
+        if folder.name == STAGING:
+            write(folder)
+            return
+        if folder == self.folder and not (self.owns_folder or self.args.overwrite_output_dir):
+            require_free(str(folder))
+        self.owns_folder |= folder == self.folder
+        with locked(folder), replacing_model(folder) as staging:
+            write(staging)
+
+    def save_files(self, write: Callable[[Path], object]) -> None:
+        """`write` fills a folder, whose files then take their places."""
+        if self.args.should_save:
+            with locked(self.folder), writing_into(self.folder) as staging:
+                write(staging)
 
     def save_config(self) -> None:
-        """Renews the config and the card beside the weights in `output_dir`."""
-        if self.args.should_save:
-            with self.output_lock(), writing_into(Path(self.args.output_dir)) as staging:
-                if (card := staging.parent / CARD).is_file():
-                    shutil.copyfile(card, staging / CARD)
-                self.unify_model.config.save_pretrained(staging)
-                write_card(staging, self.unify_model.config.to_dict())
+        """Renews the config and the card beside the weights."""
 
-    def save_metrics(self, split: str, metrics: dict[str, float], combined: bool = True) -> None:
-        folder, files = Path(self.args.output_dir), {f"{split}_results.json": metrics}
-        if self.args.should_save:
-            if combined:
-                require_replaceable(folder, ["all_results.json"])
-                path = folder / "all_results.json"
-                files[path.name] = (json.loads(path.read_bytes()) if path.exists() else {}) | metrics
-            with self.output_lock(), writing_into(folder) as staging:
-                for name, values in files.items():
-                    (staging / name).write_text(json.dumps(values, indent=4, sort_keys=True))
+        def write(staging: Path) -> None:
+            if (self.folder / CARD).is_file():
+                shutil.copyfile(self.folder / CARD, staging / CARD)
+            self.model.config.save_pretrained(staging)
+            write_card(staging, self.model.config.to_dict())
 
-    def save_state(self) -> None:
-        if self.args.should_save:
-            with self.output_lock(), writing_into(Path(self.args.output_dir)) as staging:
-                self.state.save_to_json(staging / TRAINER_STATE_NAME)
+        self.save_files(write)
 
-    def _load_scaler(self, checkpoint: str | None) -> None:
-        # A run in fp16 may be resumed in another precision, which has no scaler.
-        if self.accelerator.scaler is not None:
-            super()._load_scaler(checkpoint)
+    def save_metrics(self, name: str, metrics: dict[str, float], adds: bool = False) -> None:
+        def write(staging: Path) -> None:
+            require_replaceable(self.folder, [name])
+            earlier = json.loads(path.read_bytes()) if adds and (path := self.folder / name).exists() else {}
+            (staging / name).write_text(json.dumps(earlier | metrics, indent=4, sort_keys=True))
 
-    def _save_with_rows(self, folder: Path, state_dict: Any) -> None:
-        rows = self.training_rows
-        self.unify_model.config.training_rows_checksum = rows.checksum
-        self.unify_model.save_pretrained(folder, state_dict=state_dict)
-        rows.save(folder / TRAINING_ROWS)
+        self.save_files(write)
 
-    def _save_checkpoint(self, model: Any, trial: Any, resumable: bool = False) -> None:
-        """`resumable` overrides `save_only_model`."""
-        state, folder = self.state, Path(self._get_output_dir(trial))
-        checkpoint, best = (folder / f"checkpoint-{step}" for step in (state.global_step, state.best_global_step))
+    def save_checkpoint(self, state: TrainerState, write: Callable[[Path], object], rivals: list[Any]) -> Path:
+        """`write` puts a rank's part of the model and the optimizer in a folder. `rivals` are each rank's."""
+        checkpoint, best = (self.folder / f"checkpoint-{step}" for step in (state.global_step, state.best_global_step))
+        staging = self.folder / STAGING
         if best == checkpoint or is_complete(best):
             state.best_model_checkpoint = str(best)
-        self.store_flos()
-        exportable = [
-            part for part in (*self.callback_handler.callbacks, self.control) if isinstance(part, ExportableState)
-        ]
-        state.stateful_callbacks = TrainerState(stateful_callbacks=exportable).stateful_callbacks
-        rivals = gather_object([{name: sampler.rivals.tolist() for name, sampler in self.negatives.items()}])
 
         def commit() -> None:
-            state.save_to_json(folder / STAGING / TRAINER_STATE_NAME)
-            seal(folder / STAGING, {"identity": self.identity, "rivals": rivals})
-            discard(folder, [checkpoint] if checkpoint.exists() else [])
-            (folder / STAGING).rename(checkpoint)
+            state.save_to_json(staging / TRAINER_STATE_NAME)
+            mark_complete(staging, {"identity": self.identity, "rivals": rivals})
+            discard_checkpoints(self.folder, [checkpoint] if checkpoint.exists() else [])
+            staging.rename(checkpoint)
 
-        self._write_together(checkpoint, lambda: empty_staging(folder), self.args.should_save)
-        self._write_together(checkpoint, lambda: self._write_files(folder / STAGING, resumable))
-        self._write_together(checkpoint, commit, self.args.should_save)
+        _write_together(checkpoint, lambda: empty_staging(self.folder), self.args.should_save)
+        _write_together(checkpoint, lambda: write(staging))
+        _write_together(checkpoint, commit, self.args.should_save)
         self.saved_step = state.global_step
-        if self.args.should_save:
-            self._remove_old_checkpoints(checkpoint)
-        if self.args.push_to_hub:
-            self._push_from_checkpoint(str(checkpoint))
+        if self.args.should_save and self.args.save_total_limit:
+            self._remove_older(checkpoint, state.best_model_checkpoint, self.args.save_total_limit)
+        return checkpoint
 
-    def _write_together(self, checkpoint: Path, write: Callable[[], object], takes_part: bool = True) -> None:
-        """Waits for all ranks, and stops them all if one could not write."""
-        failure = None
-        try:
-            if takes_part:
-                write()
-        except Exception as error:
-            failure = error
-        if reasons := gather_object([] if failure is None else [first_line(failure)]):
-            raise not_written(checkpoint.name, checkpoint.parent, reasons[0]) from failure
-
-    def _write_files(self, staging: Path, resumable: bool) -> None:
-        self.save_model(str(staging), _internal_call=True)
-        if resumable or not self.args.save_only_model:
-            self._save_optimizer_and_scheduler(str(staging))
-            self._save_scaler(str(staging))
-            self._save_rng_state(str(staging))
-
-    def _remove_old_checkpoints(self, newest: Path) -> None:
-        limit = self.args.save_total_limit or 0
+    def _remove_older(self, newest: Path, best_name: str | None, limit: int) -> None:
         # Later ones are there only after a resume from an earlier one, and are replaced as the run reaches them.
-        older = [path for path in checkpoints_in(newest.parent) if step_of(path) < step_of(newest)]
-        best = [path for path in older if str(path) == self.state.best_model_checkpoint]
+        older = [path for path in checkpoints_in(self.folder) if step_of(path) < step_of(newest)]
+        best = [path for path in older if str(path) == best_name]
         others = [path for path in reversed(older) if path not in best and is_complete(path)]
         kept = best + others[: max(0, limit - 1 - len(best))]
-        if limit > 0:
-            discard(newest.parent, [path for path in older if path not in kept])
+        discard_checkpoints(self.folder, [path for path in older if path not in kept and limit > 0])
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        self._load_weights(resume_from_checkpoint, model)
-        config = self.unify_model.config
-        config.untrained_heads = type(config).from_pretrained(resume_from_checkpoint).untrained_heads
-
-    def _load_weights(self, checkpoint: str, model: Any) -> None:
-        super()._load_from_checkpoint(checkpoint, model)
-
-    def _load_best_model(self) -> None:
-        self._load_from_checkpoint(self.state.best_model_checkpoint)
-
-    def _init_training_state(
-        self, max_steps: int, updates_an_epoch: int, epochs: int, resume_from_checkpoint: str | None, trial: Any
-    ) -> Any:
-        position = super()._init_training_state(max_steps, updates_an_epoch, epochs, resume_from_checkpoint, trial)
-        self.saved_step = self.state.global_step if resume_from_checkpoint else None
-        if resume_from_checkpoint:
-            checkpoint = Path(resume_from_checkpoint)
-            for name, rivals in resume_state(checkpoint)["rivals"][self.args.process_index].items():
-                self.negatives[name].rivals[:] = rivals
-            self._find_best_checkpoint(checkpoint)
-            # Trainer keeps the checkpoint's intervals, whatever the arguments now say.
-            self.state.compute_steps(self.args, max_steps)
-        return position
-
-    def _find_best_checkpoint(self, resumed: Path) -> None:
+    def find_best(self, resumed: Path, state: TrainerState) -> None:
         """The saved path is of no use once the folder has been moved, or the run is started from another directory."""
-        state = self.state
         if state.best_global_step is None:
             return
         best = resumed.with_name(f"checkpoint-{state.best_global_step}")
@@ -212,20 +159,14 @@ class CheckpointTrainer(Trainer):
             logger.warning("The best checkpoint so far, %s, is gone. The best from here on is kept.", best.name)
             state.best_metric = state.best_global_step = None
 
-    def _evaluate(self, trial: Any, ignore_keys_for_eval: Any, skip_scheduler: bool = False) -> Any:
-        # On a resume, `eval_on_start` would count against early stopping's patience.
-        repeats_start = skip_scheduler and self.state.global_step > 0
-        return {} if repeats_start else super()._evaluate(trial, ignore_keys_for_eval, skip_scheduler)
 
-    def _run_epoch(self, **kwargs: Any) -> None:
-        """Trainer takes a step before it asks whether to stop, also when it resumes a run that had ended."""
-        ran_out_of_patience = any(
-            callback.early_stopping_patience_counter >= callback.early_stopping_patience
-            for callback in self.callback_handler.callbacks
-            if isinstance(callback, EarlyStoppingCallback)
-        )
-        has_ended = ran_out_of_patience or self.state.global_step >= self.state.max_steps
-        if has_ended and self.saved_step == self.state.global_step:
-            self.control.should_training_stop = True
-        else:
-            super()._run_epoch(**kwargs)
+def _write_together(checkpoint: Path, write: Callable[[], object], takes_part: bool = True) -> None:
+    """Waits for all ranks, and stops them all if one could not write."""
+    failure = None
+    try:
+        if takes_part:
+            write()
+    except Exception as error:
+        failure = error
+    if reasons := gather_object([] if failure is None else [first_line(failure)]):
+        raise not_written(checkpoint.name, checkpoint.parent, reasons[0]) from failure

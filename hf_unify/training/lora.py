@@ -6,11 +6,10 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import PreTrainedModel
 
+from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError
 from ..modeling.portable_model import open_to_readers
-from .checkpoints import CheckpointTrainer
 from .training_args import UnifyTrainingArguments
 
 _ADAPTER = "default"
@@ -43,12 +42,16 @@ def _as_merged(layer: Any, weights: dict[str, torch.Tensor], prefix: str, _: Any
 
 
 class Adapters:
-    """Adds adapters to each linear layer of an encoder, in place, and freezes the rest of it."""
+    """Adds adapters to each linear layer of an encoder, in place, and freezes the rest of it.
 
-    def __init__(self, encoder: PreTrainedModel, rank: int, alpha: float | None) -> None:
+    A checkpoint holds the merged model, and beside it the adapters, since rounding makes a merge irreversible.
+    """
+
+    def __init__(self, model: UnifyModel, rank: int, alpha: float | None) -> None:
         from peft import LoraConfig, LoraModel
         from peft.tuners.lora import LoraLayer
 
+        self.model, encoder = model, model.encoder
         self.trainable = [parameter for parameter in encoder.parameters() if parameter.requires_grad]
         config = LoraConfig(r=rank, lora_alpha=alpha or 2 * rank, target_modules="all-linear")
         self.tuner = LoraModel(encoder, config, _ADAPTER)
@@ -61,37 +64,10 @@ class Adapters:
         for parameter in self.trainable:
             parameter.requires_grad_(True)
 
+    def save(self, checkpoint: Path) -> None:
+        trained = {name: weight.data for name, weight in self.model.named_parameters() if weight.requires_grad}
+        save_file(trained | self.model.heads.state_dict(prefix="heads."), checkpoint / _TRAINED_WEIGHTS)
+        open_to_readers(checkpoint)
 
-class LoraTrainer(CheckpointTrainer):
-    """A checkpoint holds the merged model, and beside it the adapters, since rounding makes a merge irreversible."""
-
-    adapters: Adapters | None = None
-
-    def _add_adapters(self) -> None:
-        if self.args.lora_rank and self.adapters is None:
-            self.adapters = Adapters(self.unify_model.encoder, self.args.lora_rank, self.args.lora_alpha)
-            # An earlier `train` leaves both, made for other parameters.
-            self.optimizer, self.model_wrapped = None, self.model
-
-    def _merge_adapters(self) -> None:
-        if self.adapters is not None:
-            self.adapters.merge()
-            self.adapters = None
-            # The encoder has other weights now, and thresholds are to be fitted to those as they round.
-            del self.identity
-            self.outcomes_by_step.clear()
-
-    def _write_files(self, staging: Path, resumable: bool) -> None:
-        super()._write_files(staging, resumable)
-        if self.adapters is not None and self.args.should_save:
-            trained = {
-                name: weight.data for name, weight in self.unify_model.named_parameters() if weight.requires_grad
-            }
-            save_file(trained | self.unify_model.heads.state_dict(prefix="heads."), staging / _TRAINED_WEIGHTS)
-            open_to_readers(staging)
-
-    def _load_weights(self, checkpoint: str, model: Any) -> None:
-        if self.adapters is None:
-            super()._load_weights(checkpoint, model)
-        else:
-            self.unify_model.load_state_dict(load_file(Path(checkpoint) / _TRAINED_WEIGHTS), strict=False)
+    def load(self, checkpoint: Path) -> None:
+        self.model.load_state_dict(load_file(checkpoint / _TRAINED_WEIGHTS), strict=False)

@@ -4,11 +4,12 @@ import math
 from collections import defaultdict
 
 import torch
+from accelerate.utils import gather_object
 
 from ..modeling.errors import UsageError
 
 
-def diverged(what: str, step: int, *tasks: str) -> UsageError:
+def _diverged(what: str, step: int, *tasks: str) -> UsageError:
     return UsageError(
         f"The {what} is not finite at step {step}, on task {' or '.join(map(repr, dict.fromkeys(tasks)))}. "
         "The last checkpoint stands. Train again with a lower learning_rate, or with bf16: false."
@@ -27,7 +28,14 @@ class LossLog:
     def add(self, step: int, task: str, loss: torch.Tensor, counts: bool = True) -> None:
         self.unread.append((step, task, loss.detach(), counts))
 
-    def read(self) -> list[tuple[int, str]]:
+    def require_finite(self, step: int, grad_norm: torch.Tensor | float | None) -> None:
+        """Every rank must call this at the same point. All have the same gradient."""
+        if faults := gather_object(self._read()):
+            raise _diverged("loss", *min(faults))
+        if grad_norm is not None and not math.isfinite(float(grad_norm)):
+            raise _diverged("gradient", step, *gather_object(self.last_tasks))
+
+    def _read(self) -> list[tuple[int, str]]:
         """The step and task of the first new loss that is not finite, if there is one."""
         unread, self.unread = self.unread, []
         if not unread:

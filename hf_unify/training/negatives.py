@@ -2,6 +2,10 @@
 
 import numpy as np
 import torch
+from datasets import Dataset
+
+from ..modeling.base_model import UnifyModel
+from ..modeling.kinds import kind_of
 
 _RIVALS = 4
 
@@ -45,3 +49,11 @@ class NegativeSampler:
             on_host,
             torch.cuda.current_stream(logits.device).record_event() if logits.is_cuda else None,
         )
+
+
+def negative_samplers(model: UnifyModel, rows: dict[str, Dataset], budget: int) -> dict[str, NegativeSampler]:
+    """One for each trained task that has too many labels. On cached features, all questions cost next to nothing."""
+    tasks = [model.tasks[name] for name, own in rows.items() if "features" not in own.column_names]
+    counts = {task.name: len(task.labels or []) for task in tasks if kind_of(task).asks_each_label}
+    shares_text = getattr(model, "shares_text", False)
+    return {name: NegativeSampler(count, budget) for name, count in counts.items() if shares_text and count > budget}

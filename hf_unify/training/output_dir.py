@@ -1,10 +1,12 @@
 """What a run may replace in `output_dir`, and changing it so that a kill leaves no half of anything."""
 
+import json
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import mkdtemp
 
 from ..modeling.card_file import CARD
 from ..modeling.errors import UsageError, first_line
@@ -12,6 +14,7 @@ from ..modeling.pushing import checkpoint_files
 from .own_files import (
     CONFIG,
     STAGING,
+    discard,
     empty_staging,
     holds_model,
     move_in,
@@ -42,6 +45,19 @@ def require_nothing_foreign(folder: Path) -> None:
     require_replaceable(folder, _MODEL_FILES)
     foreign = [path for path in checkpoints_in(folder) if not (holds_model(path) or (path / RESUME_STATE).exists())]
     refuse_foreign(folder, [path.name for path in foreign if not path.is_dir() or any(path.iterdir())])
+
+
+def discard_checkpoints(folder: Path, checkpoints: list[Path]) -> None:
+    """What someone else has put in a checkpoint moves to a folder beside it."""
+    for checkpoint in checkpoints:
+        own = {RESUME_STATE, *_model_files(checkpoint)}
+        with suppress(OSError, ValueError):
+            own |= json.loads((checkpoint / RESUME_STATE).read_bytes())["sizes"].keys()
+        if others := [path for path in checkpoint.iterdir() if path.name not in own]:
+            kept = Path(mkdtemp(prefix=f"kept_from_{checkpoint.name}_", dir=folder))
+            for path in others:
+                path.rename(kept / path.name)
+    discard(folder, checkpoints)
 
 
 def _model_files(folder: Path) -> list[str]:

@@ -55,6 +55,10 @@ def _unrecorded_results(folder: Path) -> list[str]:
     is_run = bool(report) and all(isinstance(task, dict) and "label_counts" in task for task in report.values())
     names = [*result_names(report, stock=True), "finished.txt"] if is_run else []
     names = [name for name in names if name != "report.html" or _holds(folder / name, "This page quotes")]
+    if holds_model(folder):
+        # A Python caller's, from `save_metrics` and `save_state`.
+        saved = [name for name in result_names([], stock=False) if name.endswith(".json")]
+        names += [name for name in saved if _json(folder / name).keys() & {"eval_overall", "train_loss", "log_history"}]
     if _holds(folder / "results.md", "Means over seeds"):
         names += ["results.md", "results.csv", *(path.name for path in folder.glob("curve_*.svg"))]
     has_code = (folder / "unify_remote_entry.py").exists()

@@ -86,7 +86,7 @@ def prepare(
         raise UsageError(f"Give one task or more, each with a name of its own other than 'overall', not {names}.")
     saved = read_config(args.model_name_or_path, args.hub_options) if model is None else model.config.to_dict()
     start_name, start = args.model_name_or_path, Start(saved)
-    earlier_rows = _earlier_rows(start_name, start, model)
+    earlier_rows = _earlier_rows(args, start, model)
     spares = trains and args.recipe == "auto" and not args.needs_validation
     rules = SplitRules(args.rows_seed, spares, args.folds if trains else None, earlier_rows.hashes)
     with args.main_process_first(desc="reading the data"):
@@ -154,11 +154,12 @@ def prepare(
     )
 
 
-def _earlier_rows(name: str, start: Start, model: UnifyModel | None) -> TrainingRows:
+def _earlier_rows(args: UnifyTrainingArguments, start: Start, model: UnifyModel | None) -> TrainingRows:
     has_been_trained = start.tasks if model is None else any(map(model.is_trained, model.tasks.values()))
     if not has_been_trained:
         return TrainingRows()
-    return TrainingRows.of_checkpoint(name if model is None else model.name_or_path, start.saved)
+    folder = args.model_name_or_path if model is None else model.name_or_path
+    return TrainingRows.of_checkpoint(folder, start.saved, args.cache_dir)
 
 
 def _reading(args: UnifyTrainingArguments, name: str, start: Start, takes_stock_head: bool) -> dict[str, Any]:

@@ -1,18 +1,59 @@
-"""What a Python caller hands to `UnifyTrainer`, as tasks and their sources."""
+"""What a Python caller hands to `UnifyTrainer`, as arguments, tasks and sources."""
 
+import copy
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+from transformers import EarlyStoppingCallback
+
 from ..data.source import SPLITS, Source
 from ..modeling.base_model import UnifyModel
-from ..modeling.errors import UsageError
+from ..modeling.errors import UsageError, require_choice
 from ..modeling.loading import read_config
 from ..modeling.task import Task
-from .evaluation import TaskDatasets, by_task
 from .training_args import UnifyTrainingArguments
 from .warm_start import Start, without_fit
+
+# A Dataset, a DataFrame or a file, or a mapping of those by task.
+TaskDatasets = Any
+
+
+def own_arguments(
+    args: UnifyTrainingArguments, model: object, trainer_options: dict[str, Any], is_subclass: bool
+) -> UnifyTrainingArguments:
+    """A copy, since what one run chooses must not stick to arguments that the caller uses again."""
+    if not isinstance(args, UnifyTrainingArguments):
+        raise UsageError(f"args must be UnifyTrainingArguments, but is {type(args).__name__}.")
+    if not isinstance(model, UnifyModel | str | os.PathLike | None):
+        raise UsageError(
+            f"model is a {type(model).__name__}. Pass its name, or MultiHeadModel.from_encoder(encoder, tasks)."
+        )
+    for name in ("model_init", "data_collator", "compute_metrics", "compute_loss_func"):
+        if trainer_options.get(name) is not None:
+            raise UsageError(f"UnifyTrainer has its own model, batches, metrics and losses, and takes no {name}.")
+    args = copy.copy(args)
+    if isinstance(model, str | os.PathLike):
+        args.model_name_or_path, args.left_open = os.fspath(model), args.left_open - {"model_name_or_path"}
+    if any(isinstance(callback, EarlyStoppingCallback) for callback in trainer_options.get("callbacks") or ()):
+        args.needs_validation, args.left_open = True, args.left_open - {"early_stopping_patience"}
+    if is_subclass or any(trainer_options.get("optimizers", ())):
+        # A trial model could not be trained in the same way.
+        args.needs_validation = True
+        if args.folds:
+            raise UsageError("folds trains further models, which cannot share your optimizer or subclass.")
+    return args
+
+
+def by_task(data: TaskDatasets, names: list[str]) -> dict[str, Any]:
+    """One data set serves every task, each reading its own columns."""
+    if not isinstance(data, Mapping):
+        return {} if data is None else dict.fromkeys(names, data)
+    for name in data:
+        require_choice("task", name, names)
+    return dict(data)
 
 
 def _pair(entry: Any) -> tuple[Task, Source]:

@@ -12,8 +12,8 @@ from .own_files import holds_model
 from .training_args import UnifyTrainingArguments
 
 
-def seal(checkpoint: Path, state: dict[str, Any]) -> None:
-    """Marks a checkpoint as complete. The sizes show up one that was later copied or deleted in part."""
+def mark_complete(checkpoint: Path, state: dict[str, Any]) -> None:
+    """The sizes show up a checkpoint that was later copied or deleted in part."""
     sizes = {path.name: path.stat().st_size for path in checkpoint.iterdir() if path.is_file() and path.suffix != ".md"}
     (checkpoint / RESUME_STATE).write_text(json.dumps(state | {"sizes": sizes}), encoding="utf-8")
 

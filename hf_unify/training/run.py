@@ -1,7 +1,6 @@
 """One whole run: read, train, evaluate, predict, and write the files."""
 
 import logging
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import time
@@ -14,9 +13,10 @@ from ..modeling.errors import UsageError
 from ..modeling.task import Task
 from ..reporting.run_report import report_page
 from ..reporting.scores import Summary
+from .checkpoints import output_lock
 from .lora import check_lora
 from .output_dir import remove_model, remove_results
-from .own_files import holds_model, locked, require_replaceable, result_names, writing_into
+from .own_files import holds_model, require_replaceable, result_names, writing_into
 from .preparation import Preparation, prepare
 from .resuming import is_inside, resume_point
 from .stock_outputs import write_glue_predictions, write_json, write_span_files
@@ -63,7 +63,7 @@ def _as_stock(task: Task) -> Task:
 
 def execute(run: Run) -> Summary | None:
     """Gives nothing on the ranks that do not report."""
-    with locked(Path(run.args.output_dir)) if run.args.should_save else nullcontext():
+    with output_lock(run.args):
         return _execute(run)
 
 
@@ -89,16 +89,18 @@ def _execute(run: Run) -> Summary | None:
     if prepared.shares:
         _train(trainer, resume)
 
-    summary = Summary(folder)
+    summary, evaluator = Summary(folder), trainer.evaluator
     if prepared.shares:
         summary.kept_step, summary.last_step = trainer.kept_step, trainer.state.global_step
-    if run.stages.get("eval", True) and (trainer.eval_dataset or trainer.fold_outcomes):
+    if run.stages.get("eval", True) and evaluator.has_validation:
         started = time()
-        outcomes = trainer.final_outcomes or trainer.outcomes("validation")
-        metrics = trainer.final_metrics or _named_scores(trainer, "eval", outcomes, started)
+        outcomes = evaluator.final_outcomes or evaluator.outcomes("validation")
+        metrics = evaluator.final_metrics or evaluator.score(
+            outcomes, "eval", started, lambda _, one: one.all_metrics()
+        )
         trainer.save_metrics("eval", metrics)
         # The page goes with the saved model, so it has the thresholds that were fitted.
-        summary.add("eval", {name: one.with_task(trainer.scored_task(name)) for name, one in outcomes.items()}, metrics)
+        summary.add("eval", {name: one.with_task(evaluator.task(name)) for name, one in outcomes.items()}, metrics)
         for outcome in outcomes.values() if run.is_stock and args.should_save else ():
             with writing_into(folder) as staging:
                 write_span_files(staging, "eval", outcome)
@@ -113,16 +115,10 @@ def _execute(run: Run) -> Summary | None:
     return summary if args.should_save else None
 
 
-def _named_scores(trainer: UnifyTrainer, prefix: str, outcomes: dict[str, Outcome], started: float) -> dict[str, float]:
-    labelled = {name: outcome for name, outcome in outcomes.items() if outcome.labelled}
-    scores = {name: one.test_metrics() if prefix == "predict" else one.all_metrics() for name, one in labelled.items()}
-    return trainer.named(prefix, outcomes, scores, started) if scores else {}
-
-
 def _clear_earlier_run(trainer: UnifyTrainer, resume: str | bool | None) -> None:
     """What it left would pass for this run's, should this one stop early or write fewer files."""
     args, folder = trainer.args, Path(trainer.args.output_dir)
-    checkpoint = trainer.checked_resume_point(resume)
+    checkpoint = trainer.store.resume_point(resume)
     if not args.should_save:
         return
     remove_results(folder)
@@ -153,7 +149,7 @@ def _train(trainer: UnifyTrainer, resume: str | bool | None) -> None:
 
 def _predict(trainer: UnifyTrainer, is_stock: bool) -> tuple[dict[str, Outcome], dict[str, float]]:
     started, folder = time(), Path(trainer.args.output_dir)
-    outcomes = trainer.outcomes("test")
+    outcomes = trainer.evaluator.outcomes("test")
     if not trainer.args.should_save:
         return {}, {}
     for name, outcome in outcomes.items():
@@ -165,6 +161,8 @@ def _predict(trainer: UnifyTrainer, is_stock: bool) -> tuple[dict[str, Outcome],
             if is_stock:
                 write_span_files(staging, "predict", outcome)
                 write_glue_predictions(staging, name, outcome)
-    if metrics := _named_scores(trainer, "predict", outcomes, started):
-        trainer.save_metrics("predict", metrics)
+    if not any(outcome.labelled for outcome in outcomes.values()):
+        return outcomes, {}
+    metrics = trainer.evaluator.score(outcomes, "predict", started, lambda _, outcome: outcome.test_metrics())
+    trainer.save_metrics("predict", metrics)
     return outcomes, metrics

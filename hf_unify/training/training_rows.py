@@ -31,8 +31,8 @@ def example_hashes(examples: Dataset) -> np.ndarray:
     return text_hashes(pa.Table.from_batches([batch]) for batch in batches)
 
 
-def _cached(checksum: str) -> Path:
-    return cache_path(Source(), f"training_rows_{checksum}").with_suffix(".npz")
+def _cached(checksum: str, cache_dir: str | None) -> Path:
+    return cache_path(Source(cache_dir=cache_dir), f"training_rows_{checksum}").with_suffix(".npz")
 
 
 @dataclass
@@ -42,10 +42,10 @@ class TrainingRows:
     is_complete: bool = True
 
     @classmethod
-    def of_checkpoint(cls, folder: str, saved: dict[str, Any]) -> Self:
+    def of_checkpoint(cls, folder: str, saved: dict[str, Any], cache_dir: str | None = None) -> Self:
         """`saved` is the checkpoint's config, whose checksum tells its own list from one that another model left."""
         checksum = saved.get("training_rows_checksum")
-        for path in (Path(folder) / TRAINING_ROWS, _cached(str(checksum))) if checksum else ():
+        for path in (Path(folder) / TRAINING_ROWS, _cached(str(checksum), cache_dir)) if checksum else ():
             with suppress(OSError, ValueError, EOFError, BadZipFile), np.load(path) as file:
                 if (found := cls(file["hashes"], bool(file["is_complete"]))).checksum == checksum:
                     return found
@@ -71,6 +71,9 @@ class TrainingRows:
         with replacing(path) as temporary, temporary.open("wb") as file:
             np.savez(file, hashes=self.hashes, is_complete=self.is_complete)
 
-    def remember(self) -> None:
-        _cached(self.checksum).parent.mkdir(parents=True, exist_ok=True)
-        self.save(_cached(self.checksum))
+    def remember(self, cache_dir: str | None) -> None:
+        """Without this copy, later scores are only marked, so no run fails for it."""
+        path = _cached(self.checksum, cache_dir)
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.save(path)

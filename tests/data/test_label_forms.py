@@ -250,3 +250,37 @@ def test_only_a_usual_name_stands_in_for_the_saved_label_column(write):
     task = Task("task", "classification", ["text"], "team", labels=["a", "b"])
     assert read_examples(task, write(["text,queue", "one,a"]))[1]["labelled"] == 0
     assert read_examples(task, write(["text,queue,Label", "one,a,b"]))[0]["target"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["[0, 1]", "[1, 0]", "[]"], [["1"], ["0"]]),
+        (["[0, 1, 1]", "NA", "[1, 0, 0]"], [["1", "2"], ["0"]]),
+        (["0,1,1", "1,0,0", "0,0,0"], [["1", "2"], ["0"], []]),
+        (["[False  True  True]", "[ True False False]"], [["1", "2"], ["0"]]),
+        (["[np.str_('a'), np.str_('b')]", "[np.str_('a')]"], [["a", "b"], ["a"]]),
+        (["Food, drink", "['Rent', 'Food, drink']", "Rent"], [["Food, drink"], ["Food, drink", "Rent"], ["Rent"]]),
+    ],
+)
+def test_printed_forms_that_could_pass_for_others(labelled, prepare, cells, expected):
+    assert labels_of(prepare(labelled(cells))) == expected
+
+
+def test_what_only_looks_like_labels_or_thousands_is_refused(labelled, prepare):
+    with pytest.raises(UsageError, match="tagging task"):
+        prepare(labelled(["['O', 'O', 'B-PER']", "['B-LOC']", "['O', 'B-LOC', 'O']"]))
+    with pytest.raises(UsageError, match="line 3.*marks no thousands"):
+        prepare(labelled(["1.200,5", "3.5"]), decimal_mark=",")
+
+
+def test_columns_of_probabilities_are_a_choice_and_yes_is_the_positive(write, prepare):
+    data = prepare(write(["text,yes,no", "one,0.6,0.4", "two,0.2,0.8"]), label_column=["yes", "no"])
+    assert (data.task.kind, data.task.positive_label, labels_of(data)) == ("binary", "yes", [["yes"], ["no"]])
+    assert data.splits["train"]["soft_target"][0] == pytest.approx([0.4, 0.6])
+
+
+def test_a_top_level_column_comes_before_a_nested_one(prepare, tmp_path):
+    rows = [{"body": "own", "sentiment": one, "parent": {"text": "other"}, "meta": {"label": "x"}} for one in "ab"]
+    task = prepare(tiny.write_jsonl(tmp_path / "rows.jsonl", rows)).task
+    assert (task.text_columns, task.label_column) == (["body"], "sentiment")

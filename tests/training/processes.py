@@ -199,3 +199,16 @@ def fragile_config(folder, write_config, encoder_folder, **settings):
     }
     path.write_text(json.dumps(config))
     return str(path)
+
+
+def script_scores(monkeypatch, by_step):
+    evaluate = UnifyTrainer.evaluate
+
+    def scripted(self, *args, **options):
+        score = self.evaluator.score
+        with patch.object(
+            self.evaluator, "score", lambda *args: score(*args) | {"eval_overall": by_step[self.state.global_step]}
+        ):
+            return evaluate(self, *args, **options)
+
+    monkeypatch.setattr(UnifyTrainer, "evaluate", scripted)

@@ -6,7 +6,6 @@ import pytest
 import torch
 from transformers import AutoModel
 
-from hf_unify import UnifyTrainer
 from hf_unify.cli.main import main
 from hf_unify.training import interrupts
 from tests.training.processes import (
@@ -19,6 +18,7 @@ from tests.training.processes import (
     checkpoint_steps,
     fragile_config,
     read_json,
+    script_scores,
     train_apart,
     weights,
 )
@@ -64,15 +64,6 @@ def finished(unbroken, out):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def script_scores(monkeypatch, by_step):
-    score = UnifyTrainer.score
-
-    def scripted(self, *args):
-        return score(self, *args) | ({"eval_overall": by_step[self.state.global_step]} if self.is_in_train else {})
-
-    monkeypatch.setattr(UnifyTrainer, "score", scripted)
 
 
 KILLS = {

@@ -162,3 +162,16 @@ def test_a_run_reads_well_in_a_log(cli, write_config, tmp_path):
         assert part in out
     page = (tmp_path / "out/report.html").read_text()
     assert all(part in page for part in ("kept: step 12", "By label", "id r1-"))
+
+
+def test_most_of_a_grown_files_new_rows_are_trained_on(train):
+    rows = noise_rows(240)
+    train("first", rows[:200], "--max_steps", 1, "--validation_fraction", 0)
+    _, scores = train("second", rows, "--max_steps", 1, "--validation_fraction", 0.1, start="first")
+    assert (scores["eval_rows"], scores["train_samples"]) == (4, 236)
+
+
+def test_a_grown_file_may_have_a_new_highest_score(train):
+    rows = [row | {"label": at + 0.5} for at, row in enumerate(noise_rows(60))]
+    train("first", rows[:40], "--max_steps", 1)
+    assert "is outside 0 to 40" in train("second", rows, "--max_steps", 1, start="first")[0].err

@@ -16,6 +16,7 @@ from tests.training.processes import (
     assert_same_weights,
     checkpoint_steps,
     fragile_config,
+    script_scores,
     weights,
 )
 
@@ -107,12 +108,7 @@ def test_one_trainer_resumes_after_ctrl_c_and_can_train_again(config, unbroken, 
 
 
 def test_the_best_checkpoints_adapters_are_the_ones_merged(cli, config, tmp_path, monkeypatch):
-    score = UnifyTrainer.score
-    monkeypatch.setattr(
-        UnifyTrainer,
-        "score",
-        lambda self, *args: score(self, *args) | {"eval_overall": -abs(self.state.global_step - 6)},
-    )
+    script_scores(monkeypatch, {3: 0.6, 6: 0.8, 9: 0.7})
     assert cli("train", config, "--output_dir", tmp_path, "--max_steps", 9, "--load_best_model_at_end").status == 0
     assert_same_weights(weights(tmp_path), weights(tmp_path / "checkpoint-6"))
 

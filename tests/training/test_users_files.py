@@ -14,7 +14,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from hf_unify import Predictor, UnifyTrainer
+from hf_unify import Predictor
+from hf_unify.training.evaluation import Evaluator
 from hf_unify.training.own_files import locked
 from tests import tiny
 from tests.training.processes import Signal, train_apart
@@ -65,7 +66,7 @@ def test_a_second_run_is_refused_and_a_killed_one_leaves_no_lock(config, tmp_pat
 
 
 def test_the_model_is_saved_before_it_is_scored(cli, config, tmp_path):
-    with patch.object(UnifyTrainer, "_calibrate_and_score", side_effect=MemoryError), pytest.raises(MemoryError):
+    with patch.object(Evaluator, "calibrate_and_score", side_effect=MemoryError), pytest.raises(MemoryError):
         cli("train", config)
     assert Predictor.from_pretrained(tmp_path / "out").predict(None, ["soup"])
 
@@ -155,3 +156,10 @@ def test_no_file_is_open_when_it_is_renamed_or_deleted(cli, config, tmp_path):
         )
     assert found == []
     assert json.loads((tmp_path / "out/config.json").read_text())["tasks"]
+
+
+def test_what_the_user_put_in_a_checkpoint_outlives_it(cli, config, tmp_path):
+    assert cli("train", config).status == 0
+    (tmp_path / "out/checkpoint-2/notes.txt").write_text("mine")
+    assert cli("train", config, OVERWRITE).status == 0
+    assert [path.read_text() for path in tmp_path.glob("out/kept_from_checkpoint-2_*/*")] == ["mine"]
