@@ -14,8 +14,8 @@ import torch
 from hf_unify import Predictor
 from hf_unify.data.prepare import read_examples
 from hf_unify.metrics.squad import ScoredAnswers, span_results
-from hf_unify.modeling.span_decoding import span_answers, window_table
-from hf_unify.modeling.windows import make_windows
+from hf_unify.modeling.kinds.span_decoding import span_answers, window_table
+from hf_unify.modeling.text.windows import make_windows
 
 SPAN_MODEL = "deepset/roberta-base-squad2"
 _WINDOWS_TIMED = 200

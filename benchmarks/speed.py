@@ -21,7 +21,7 @@ from typing import NamedTuple
 import torch
 from transformers import AutoConfig
 
-from hf_unify.modeling.precision import DTYPES, native_precision
+from hf_unify.modeling.encoder.precision import DTYPES, native_precision
 
 from . import prediction, training, workloads
 from .workloads import BERT, MINILM, Workload

@@ -16,8 +16,8 @@ from sentence_transformers import SentenceTransformer
 from transformers import pipeline
 
 from hf_unify import Predictor, Source
-from hf_unify.data.readers import stream_rows
-from hf_unify.modeling.precision import DTYPES
+from hf_unify.data.readers.stream import stream_rows
+from hf_unify.modeling.encoder.precision import DTYPES
 
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 _TREC = {

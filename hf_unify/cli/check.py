@@ -11,7 +11,7 @@ from .train import shows_help
 def main(argv: Sequence[str]) -> None:
     if shows_help(argv, "hf-unify check [--json]", "Reads the data and reports on it; trains and writes nothing."):
         return
-    from ..data.report_text import format_report
+    from ..reporting.data_report_text import format_report
     from .config import read_run
 
     with redirect_stdout(sys.stderr):

@@ -11,8 +11,8 @@ from ..modeling.errors import UsageError, require_choice, suggestion
 from ..modeling.loading import read_config
 from ..modeling.task import Task
 from ..training.run import STAGES, Run
+from ..training.setup.warm_start import Start
 from ..training.training_args import UnifyTrainingArguments
-from ..training.warm_start import Start
 from .settings import FILE_KEYS, Settings, merged, parse_command_line, read_settings
 from .stock_flags import STOCK_KEYS, in_our_terms, with_stock_defaults
 from .values import field_types, typed, typed_fields

@@ -6,12 +6,12 @@ import logging
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..inference.export_folder import new_folder
+from ..export.folder import new_folder
 from ..modeling.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
-# Each is a flag, and a module `inference/export_<mode>.py` with `export(model, folder, ...)`.
+# Each is a flag, and a module `export/<mode>.py` with `export(model, folder, ...)`.
 MODES = {
     "serve": "a qa_head model for `transformers serve`, which then answers POST /v1/systemone",
     "stock": "one task as an ordinary *ForSequenceClassification or *ForQuestionAnswering checkpoint",
@@ -20,7 +20,7 @@ MODES = {
 
 def _export_graph(options: argparse.Namespace) -> None:
     with new_folder(options.out) as folder:
-        from ..inference.export_runtime import export
+        from ..export.openvino_graph import export
         from ..modeling.models import load_model
 
         changes = export(load_model(options.model).float(), folder, options.int8, options.validation_file)
@@ -62,7 +62,7 @@ def main(argv: Sequence[str]) -> None:
     with new_folder(options.out) as folder:
         from ..modeling.models import load_model
 
-        export = import_module(f"..inference.export_{options.mode}", __package__).export
+        export = import_module(f"..export.{options.mode}", __package__).export
         chosen = {} if options.task is None else {"task_name": options.task}
         summary = export(load_model(options.model).float(), folder, **chosen)
     print(f"Wrote {options.out}: {summary}")

@@ -57,8 +57,8 @@ def task_overrides(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_predictor(options: argparse.Namespace) -> "Predictor":
-    from ..data.files import require_path
-    from ..data.readers import paths_of
+    from ..data.readers.files import require_path
+    from ..data.readers.stream import paths_of
 
     require_path(paths_of(options.file)[0])
     from ..fast.process import keep_freed_memory, use_all_cores

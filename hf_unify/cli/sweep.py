@@ -33,8 +33,8 @@ logger = logging.getLogger(__name__)
 
 
 def _train(saved: Settings, flags: Settings, path: Path) -> None:
-    from ..training.output_dir import checkpoints_in, discard_checkpoints
-    from ..training.own_files import writing_into
+    from ..training.checkpoints.output_dir import checkpoints_in, discard_checkpoints
+    from ..training.checkpoints.own_files import writing_into
     from ..training.run import execute
     from .config import build_run
 
@@ -91,7 +91,7 @@ def main(argv: Sequence[str]) -> None:
         print(USAGE)
         return
     from ..reporting.sweep_table import require_reported, write_tables
-    from ..training.own_files import locked, require_replaceable, writing_into
+    from ..training.checkpoints.own_files import locked, require_replaceable, writing_into
     from .config import build_run
     from .sweep_plan import Sweep
 

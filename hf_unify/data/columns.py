@@ -9,10 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..modeling.cells import is_blank, label_key, parse_number, parse_truth
 from ..modeling.errors import UsageError, listing
+from ..modeling.kinds.cells import is_blank, label_key, parse_number, parse_truth
 from ..modeling.task import Task
-from .grid import NAMED_BY_A_ROW
 from .names import (
     ANSWER_NAMES,
     CONTEXT_NAMES,
@@ -32,6 +31,7 @@ from .names import (
     name_key,
     require_column,
 )
+from .readers.grid import NAMED_BY_A_ROW
 from .values import holds_containers
 
 _SAMPLE_ROWS = 1000

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from datasets import Dataset
 
 from ..modeling.errors import UsageError, listing
-from ..modeling.kind import LabelledKind
-from ..modeling.kinds import sentence_kind_of
+from ..modeling.kinds.base import LabelledKind
+from ..modeling.kinds.table import sentence_kind_of
 from ..modeling.task import Task
 from .cache import cached_dataset, fingerprint
 from .columns import Columns, texts_of
-from .labels import LabelCells
+from .labels.label_cells import LabelCells
 from .names import first_column
 from .rows import Rows
 from .source import Source

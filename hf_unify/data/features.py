@@ -9,10 +9,10 @@ import torch
 from datasets import Dataset
 
 from ..modeling.answering import Answerer
-from ..modeling.featurizer import Featurizer, Rows
-from ..modeling.kinds import kind_of, sentence_kind_of
+from ..modeling.kinds.table import kind_of, sentence_kind_of
 from ..modeling.task import Task
-from ..modeling.windows import make_windows
+from ..modeling.text.featurizer import Featurizer, Rows
+from ..modeling.text.windows import make_windows
 from .cache import cached_dataset, fingerprint
 from .source import Source
 

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from ..modeling.errors import UsageError, require_choice
 from ..modeling.task import Task
-from .files import require_path
 from .names import name_key
-from .readers import stream_rows
+from .readers.files import require_path
+from .readers.stream import stream_rows
 from .source import Data, Source
 
 HUB_NAME = "nyu-mll/glue"

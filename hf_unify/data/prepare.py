@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from datasets import Dataset
 
-from ..modeling.cells import label_key, spelling
 from ..modeling.errors import UsageError, listing
-from ..modeling.kind import MAX_LABELS
-from ..modeling.kinds import kind_of
+from ..modeling.kinds.base import MAX_LABELS
+from ..modeling.kinds.cells import label_key, spelling
+from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
 from .columns import ColumnChooser, Columns, label_columns, require_named_columns
 from .examples import Examples, SentenceExamples, SpanExamples
-from .labels import LabelCells, read_label_cells
+from .labels.label_cells import LabelCells, read_label_cells
+from .labels.settle import refuse_scores_outside_range, settle_labels
 from .names import matching_columns
 from .rows import Rows, load_rows, load_splits
-from .settle import refuse_scores_outside_range, settle_labels
 from .source import SPLITS, Data, Source
 from .splitting import SplitRules, split_file
 from .tally import Tally

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from ..modeling.errors import UsageError
 from .cache import cache_path, cached_table, fingerprint, replacing
-from .files import file_hash
-from .hub import has_saved_splits, named_splits
-from .readers import BATCH_SIZE, as_path, describe, numbered_tables, paths_of
+from .readers.files import file_hash
+from .readers.hub import has_saved_splits, named_splits
+from .readers.stream import BATCH_SIZE, as_path, describe, numbered_tables, paths_of
 from .source import SPLITS, Data, Source
 from .tally import LINE, Tally
 

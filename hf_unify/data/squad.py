@@ -6,12 +6,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..modeling.cells import is_blank, parse_number, parse_truth
 from ..modeling.errors import UsageError
+from ..modeling.kinds.cells import is_blank, parse_number, parse_truth
 from ..modeling.task import Task
 from .columns import ColumnChooser, texts_of
 from .names import START_NAMES, first_column
-from .readers import numbered_tables
+from .readers.stream import numbered_tables
 from .source import Source
 from .tally import LINE, Tally
 from .values import printed_container

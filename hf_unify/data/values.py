@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..modeling.cells import Cell, is_blank, split_labels
 from ..modeling.errors import UsageError
+from ..modeling.kinds.cells import Cell, is_blank, split_labels
 
 # The metadata of a text column in which a reader had to write lists or objects as JSON.
 CONTAINERS = {b"holds": b"containers"}

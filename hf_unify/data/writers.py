@@ -13,8 +13,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from ..modeling.cells import is_blank
 from ..modeling.errors import UsageError, listing, require_choice
+from ..modeling.kinds.cells import is_blank
 from .cache import replacing
 from .names import distinct_names
 

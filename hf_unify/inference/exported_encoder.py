@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from transformers import PreTrainedConfig
 
-from ..modeling.encoding import Tokens
+from ..modeling.encoder.encoding import Tokens
+from ..modeling.encoder.precision import DTYPES
 from ..modeling.errors import require_choice
-from ..modeling.precision import DTYPES
 from .runtime import compile_graph
 
 # A request runs one batch at a time, and torch's number of threads must not be read while it is lowered.

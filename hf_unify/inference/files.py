@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ..data.columns import has_columns, input_columns, require_named_columns, texts_of
-from ..data.readers import BATCH_SIZE, paths_of, stream_rows
+from ..data.readers.stream import BATCH_SIZE, paths_of, stream_rows
 from ..data.source import Source
 from ..data.tally import Tally
 from ..data.writers import prediction_writer
 from ..modeling.errors import UsageError, listing
-from ..modeling.kind import Record
-from ..modeling.kinds import kind_of, unused_keys
+from ..modeling.kinds.base import Record
+from ..modeling.kinds.table import kind_of, unused_keys
 from ..modeling.task import Task
 from .predictor import Predictor
 

@@ -11,17 +11,17 @@ from transformers import PreTrainedModel
 
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
-from ..modeling.bert_layers import fuse_layers
+from ..modeling.encoder.bert_layers import fuse_layers
 from ..modeling.errors import UsageError, first_line, listing, require_choice
-from ..modeling.inputs import input_rows, split_inputs
-from ..modeling.kind import Record
-from ..modeling.kinds import kind_of, unused_keys
+from ..modeling.heads.sentence import QUESTION_HEAD
+from ..modeling.kinds.base import Record
+from ..modeling.kinds.table import kind_of, unused_keys
 from ..modeling.loading import hub_options
 from ..modeling.models import load_model
-from ..modeling.qa_head_model import QUESTION_HEAD
-from ..modeling.questions import asked_task
 from ..modeling.task import OVERRIDABLE, Task
-from .exported_folder import export_config, load_export
+from ..modeling.text.inputs import input_rows, split_inputs
+from ..modeling.text.questions import asked_task
+from .export_files import export_config, load_export
 
 if TYPE_CHECKING:
     from ..data.source import Data, Source
@@ -133,8 +133,8 @@ class Predictor:
         from ..data.features import model_outputs, tokenize
         from ..data.prepare import read_examples
         from ..data.source import Source
-        from ..metrics.outcomes import outcome_of
-        from ..training.training_rows import TrainingRows
+        from ..evaluation.outcomes import outcome_of
+        from ..evaluation.training_rows import TrainingRows
 
         chosen = self.task_with(task, **overrides)
         self.answerer.require_trained(chosen)

@@ -10,16 +10,16 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from .base_model import UnifyModel
-from .encoding import Reads, Tokens, encode
+from .encoder.encoding import Reads, Tokens, encode
+from .encoder.precision import autocast, native_precision
 from .errors import UsageError
-from .featurizer import Joined, Rows
-from .kind import Record
-from .kinds import kind_of, sentence_kind_of
-from .precision import autocast, native_precision
-from .questions import QuestionsOf, question_texts
-from .span_decoding import SpanAnswer, span_answers, window_table
+from .kinds.base import Record
+from .kinds.span_decoding import SpanAnswer, span_answers, window_table
+from .kinds.table import kind_of, sentence_kind_of
 from .task import Task
-from .windows import make_windows
+from .text.featurizer import Joined, Rows
+from .text.questions import QuestionsOf, question_texts
+from .text.windows import make_windows
 
 # Tokens in a pass: on a CPU, few enough to stay in its cache.
 _CPU_TOKENS, _DEVICE_TOKENS = 2048, 32768

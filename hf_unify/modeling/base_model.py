@@ -15,12 +15,13 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
 from .configuration import UnifyConfig
+from .encoder.encoding import Tokens, allow_packing, encode, first_position, read
 from .encoder_checks import PROBE, probing, require_finite, require_own_tokenizer, require_reading
-from .encoding import Tokens, allow_packing, encode, first_position, read
 from .errors import UsageError, listing, require_choice
-from .featurizer import Featurizer, Joined, Rows
-from .heads import SentenceHead
-from .kinds import kind_of, sentence_kind_of
+from .heads.sentence import SentenceHead
+from .heads.span_table import build_span_head
+from .hub.portable_model import PortableModel
+from .kinds.table import kind_of, sentence_kind_of
 from .loading import (
     hub_options,
     load_encoder,
@@ -30,10 +31,9 @@ from .loading import (
     reading_weights,
     stated_reading,
 )
-from .portable_model import PortableModel
-from .span_heads import build_span_head
 from .stock import load_stock
 from .task import Task
+from .text.featurizer import Featurizer, Joined, Rows
 
 
 @dataclass

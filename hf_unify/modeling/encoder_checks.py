@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from .encoding import encode
+from .encoder.encoding import encode
 from .errors import UsageError, first_line
-from .featurizer import Featurizer
+from .text.featurizer import Featurizer
 
 PROBE = ("Where does the ferry stop?", "The ferry leaves at seven and stops at Skagen twice, and it was very good.")
 

@@ -18,11 +18,12 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
-from transformers.utils import cached_file, logging
+from transformers.utils import cached_file
+from transformers.utils.logging import get_verbosity, set_verbosity, set_verbosity_error
 
 from .configuration import EXPORT_TYPE, require_known_format
+from .encoder.own_code import register_own_code
 from .encoder_checks import require_finite
-from .encoder_code import register_own_code
 from .errors import UsageError, first_line, listing
 
 _HUB_OPTIONS = (
@@ -89,12 +90,12 @@ def encoder_config_of(saved: dict[str, Any]) -> PreTrainedConfig:
 @contextmanager
 def _without_load_report() -> Iterator[None]:
     """The report lists pretraining heads that nobody wants. The callers check what matters in it."""
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
+    level = get_verbosity()
+    set_verbosity_error()
     try:
         yield
     finally:
-        logging.set_verbosity(level)
+        set_verbosity(level)
 
 
 @contextmanager

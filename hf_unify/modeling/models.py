@@ -8,8 +8,9 @@ from transformers.modeling_outputs import QuestionAnsweringModelOutput
 from .base_model import UnifyModel
 from .configuration import MultiHeadConfig, SpanConfig
 from .errors import UsageError, listing
-from .kinds import kind_of
+from .kinds.table import kind_of
 from .loading import hub_options, read_config
+from .pipeline_access import ModelWithPipelines
 from .qa_head_model import QAHeadModel
 from .stock import stock_task
 
@@ -17,13 +18,13 @@ from .stock import stock_task
 _ENCODER_OPTIONS = ("position_ids", "inputs_embeds", "output_hidden_states", "output_attentions")
 
 
-class MultiHeadModel(UnifyModel):
+class MultiHeadModel(ModelWithPipelines):
     """One encoder, with a head for each task."""
 
     config_class = MultiHeadConfig
 
 
-class SpanModel(UnifyModel):
+class SpanModel(ModelWithPipelines):
     """One span task, with the inputs and outputs of the stock `*ForQuestionAnswering` classes."""
 
     config_class = SpanConfig

@@ -6,22 +6,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from .base_model import UnifyModel, with_defaults
+from .base_model import with_defaults
 from .configuration import QAHeadConfig
-from .encoding import Tokens, encode
+from .encoder.encoding import Tokens, encode
+from .encoder.packing import MASKED
+from .encoder.precision import to_device
 from .errors import UsageError
-from .heads import QuestionScorer, SentenceHead
-from .kinds import kind_of, sentence_kind_of
-from .packing import MASKED
-from .precision import to_device
-from .questions import Question, pad_questions, stack_rows, stack_tokens, tokenize_questions, with_question
+from .heads.sentence import QUESTION_HEAD, QuestionScorer, SentenceHead
+from .kinds.table import kind_of, sentence_kind_of
+from .pipeline_access import ModelWithPipelines
 from .task import Task
+from .text.questions import Question, pad_questions, stack_rows, stack_tokens, tokenize_questions, with_question
 
-QUESTION_HEAD = "question"
 _QUESTIONS_A_PASS = 256
 
 
-class QAHeadModel(UnifyModel):
+class QAHeadModel(ModelWithPipelines):
     """Scores K questions for K labels with a single head.
 
     With `question_layout="separate"`, the paper's, `forward` takes a `[CLS] question [SEP] text [SEP]` row for each

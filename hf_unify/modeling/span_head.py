@@ -4,8 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from .encoding import Reads
-from .packing import MASKED, rounded_size
+from .encoder.encoding import Reads
+from .encoder.packing import MASKED, rounded_size
 
 
 class SpanHead(nn.Module):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from ..metrics.outcomes import Outcome, SpanOutcome
+from ..evaluation.outcomes import Outcome, SpanOutcome
 from ..modeling.answering import null_threshold
-from ..modeling.kind import LabelledKind
-from ..modeling.kinds import sentence_kind_of
+from ..modeling.kinds.base import LabelledKind
+from ..modeling.kinds.table import sentence_kind_of
 from .charts import chart, confusion_matrix, render
 
 _MISTAKES_SHOWN = 15

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..modeling.kinds import kind_of
+from ..modeling.kinds.table import kind_of
 from .charts import chart, render
 from .curves import curve
 from .diagnosis import diagnose, table

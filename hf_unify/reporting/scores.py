@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..metrics.outcomes import Outcome
+from ..evaluation.outcomes import Outcome
 from ..metrics.sentence import ERRORS
-from ..modeling.kinds import kind_of
-from ..modeling.single_label import OF_ONE_CLASS
+from ..modeling.kinds.single_label import OF_ONE_CLASS
+from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
 
 SCORE_HEADINGS = ("Task", "Split", "Metric", "Score", "95% interval", "Majority", "")

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..data.writers import cell_text
 from ..modeling.errors import UsageError, suggestion
-from ..modeling.kinds import kind_of
+from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
 from .charts import chart
 from .curves import curve

@@ -9,7 +9,7 @@ from datasets import Dataset
 from ..data.features import read_rows
 from ..modeling.answering import pad_features
 from ..modeling.base_model import UnifyModel
-from ..modeling.kinds import kind_of
+from ..modeling.kinds.table import kind_of
 from .sampler import BatchPlan
 
 

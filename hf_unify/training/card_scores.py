@@ -4,10 +4,10 @@ import os
 from typing import Any
 
 from ..data.source import Source
-from ..metrics.outcomes import Outcome
-from ..modeling.kinds import kind_of
+from ..evaluation.outcomes import Outcome
+from ..modeling.kinds.table import kind_of
 from ..reporting.scores import task_scores
-from .preparation import Preparation
+from .setup.preparation import Preparation
 
 
 def _hub_dataset(source: Source) -> dict[str, str] | None:

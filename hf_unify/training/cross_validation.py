@@ -9,10 +9,10 @@ import numpy as np
 from datasets import Dataset
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
-from ..metrics.outcomes import Outcome, ScoredRows, SentenceOutcome
+from ..evaluation.outcomes import Outcome, ScoredRows, SentenceOutcome
 from ..modeling.base_model import UnifyModel
-from .preparation import Preparation
-from .probe import Probe
+from .recipe.probe import Probe
+from .setup.preparation import Preparation
 from .training_args import UnifyTrainingArguments
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError
-from ..modeling.portable_model import open_to_readers
+from ..modeling.hub.portable_model import open_to_readers
 from .training_args import UnifyTrainingArguments
 
 _ADAPTER = "default"

@@ -5,7 +5,7 @@ import torch
 from datasets import Dataset
 
 from ..modeling.base_model import UnifyModel
-from ..modeling.kinds import kind_of
+from ..modeling.kinds.table import kind_of
 
 _RIVALS = 4
 

@@ -12,18 +12,18 @@ from transformers.trainer_callback import ExportableState
 
 from ..fast.clipping import clip_in_step, clips_in_step, gradient_norm
 from ..modeling.base_model import UnifyModel
-from ..modeling.precision import to_device
-from .checkpoints import CheckpointStore
-from .evaluation import Evaluator
-from .hub import Uploader
+from ..modeling.encoder.precision import to_device
+from .checkpoints.resuming import resume_state
+from .checkpoints.store import CheckpointStore
+from .evaluator import Evaluator
 from .interrupts import Interrupts, exit_for
 from .lora import Adapters
 from .losses import LossLog
 from .negatives import NegativeSampler
-from .preparation import Preparation
-from .resuming import resume_state
 from .sampler import TaskBatchSampler
+from .setup.preparation import Preparation
 from .training_args import UnifyTrainingArguments
+from .uploads import Uploader
 
 logger = logging.getLogger(__name__)
 

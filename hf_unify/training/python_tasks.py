@@ -14,8 +14,8 @@ from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError, require_choice
 from ..modeling.loading import read_config
 from ..modeling.task import Task
+from .setup.warm_start import Start, without_fit
 from .training_args import UnifyTrainingArguments
-from .warm_start import Start, without_fit
 
 # A Dataset, a DataFrame or a file, or a mapping of those by task.
 TaskDatasets = Any

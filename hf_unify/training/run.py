@@ -5,20 +5,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import time
 
-from ..data.report_text import format_report
 from ..data.source import Source
 from ..data.writers import prediction_writer
-from ..metrics.outcomes import Outcome
+from ..evaluation.outcomes import Outcome
 from ..modeling.errors import UsageError
 from ..modeling.task import Task
+from ..reporting.data_report_text import format_report
 from ..reporting.run_report import report_page
 from ..reporting.scores import Summary
-from .checkpoints import output_lock
+from .checkpoints.output_dir import remove_model, remove_results
+from .checkpoints.own_files import holds_model, require_replaceable, result_names, writing_into
+from .checkpoints.resuming import is_inside, resume_point
+from .checkpoints.store import output_lock
 from .lora import check_lora
-from .output_dir import remove_model, remove_results
-from .own_files import holds_model, require_replaceable, result_names, writing_into
-from .preparation import Preparation, prepare
-from .resuming import is_inside, resume_point
+from .setup.preparation import Preparation, prepare
 from .stock_outputs import write_glue_predictions, write_json, write_span_files
 from .trainer import UnifyTrainer
 from .training_args import UnifyTrainingArguments

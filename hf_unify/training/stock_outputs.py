@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from ..data.glue import GLUE_METRICS, GLUE_TASKS
-from ..metrics.outcomes import Outcome, SpanOutcome
+from ..evaluation.outcomes import Outcome, SpanOutcome
 from ..modeling.answering import null_threshold
-from ..modeling.span_decoding import SpanAnswer
+from ..modeling.kinds.span_decoding import SpanAnswer
 
 _MISMATCHED = "mnli_mm"
 # Stands for the null odds of a context with no span in it, since JSON has no infinity.

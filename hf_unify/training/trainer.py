@@ -19,36 +19,36 @@ from torch.utils.data import DataLoader
 from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase, PrinterCallback, get_scheduler, set_seed
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK, TRAINER_STATE_NAME
 
-from ..data.report_text import format_report
 from ..data.source import Source
 from ..fast.process import keep_freed_memory, use_all_cores
 from ..modeling.base_model import UnifyModel
-from ..modeling.card_file import write_card
 from ..modeling.errors import UsageError
-from ..modeling.kind import Record
-from ..modeling.kinds import kind_of
+from ..modeling.hub.card_file import write_card
+from ..modeling.kinds.base import Record
+from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
+from ..reporting.data_report_text import format_report
 from .batches import TaskBatches, only_item
-from .checkpoints import CheckpointStore, output_lock
-from .contrastive import features_given_to
+from .checkpoints.output_dir import step_of
+from .checkpoints.store import CheckpointStore, output_lock
 from .cross_validation import probe_outcomes, trial_arguments, trial_outcomes, trial_preparation
-from .evaluation import Evaluator, settle_evaluation
-from .feature_cache import cache_features
-from .hub import Uploader, card_metadata
+from .evaluator import Evaluator, settle_evaluation
 from .interrupts import Interrupts
 from .lora import Adapters, check_lora
 from .losses import LossLog
-from .model_setup import model_to_train
 from .negatives import negative_samplers
-from .output_dir import step_of
 from .overrides import TrainerOverrides
-from .preparation import Preparation, prepare
 from .progress import Progress
 from .python_tasks import TaskDatasets, own_arguments, task_pairs
-from .recipe import Recipe
+from .recipe.contrastive import features_given_to
+from .recipe.steps import Recipe
 from .sampler import TaskBatchSampler
+from .setup.feature_cache import cache_features
+from .setup.model_setup import model_to_train
+from .setup.preparation import Preparation, prepare
+from .setup.warm_start import without_fit
 from .training_args import UnifyTrainingArguments, refusing_settings
-from .warm_start import without_fit
+from .uploads import Uploader, card_metadata
 
 logger = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from transformers import TrainingArguments
 
 from ..fast.process import launcher_arguments
 from ..modeling.configuration import POOLINGS, QUESTION_LAYOUTS
+from ..modeling.encoder.precision import native_precision
 from ..modeling.errors import UsageError, require_choice
-from ..modeling.precision import native_precision
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from transformers import AutoModel
 
 from hf_unify import MultiHeadModel, Predictor, QAHeadModel, SpanModel, Task
 from hf_unify.modeling.configuration import FORMAT_VERSION
-from hf_unify.modeling.span_heads import SPAN_HEADS
+from hf_unify.modeling.heads.span_table import SPAN_HEADS
 from tests import tiny
 
 INPUTS = [

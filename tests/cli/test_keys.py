@@ -14,7 +14,7 @@ from hf_unify import MultiHeadModel, Predictor, Source, Task, UnifyTrainer, Unif
 from hf_unify.cli.config import read_run
 from hf_unify.cli.settings import parse_yaml
 from hf_unify.cli.sweep_plan import Sweep
-from hf_unify.modeling.kinds import KINDS
+from hf_unify.modeling.kinds.table import KINDS
 from tests import tiny
 
 TASKS = {

@@ -4,7 +4,7 @@ import pytest
 
 from hf_unify.data.glue import glue_tasks
 from hf_unify.data.prepare import prepare_tasks
-from hf_unify.data.readers import stream_rows
+from hf_unify.data.readers.stream import stream_rows
 from hf_unify.data.source import Source
 
 COLA = ["source", "label", "mark", "sentence"]

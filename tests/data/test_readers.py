@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from datasets import Dataset
 
-from hf_unify.data.files import MAX_CELL_LENGTH
-from hf_unify.data.readers import stream_rows
+from hf_unify.data.readers.files import MAX_CELL_LENGTH
+from hf_unify.data.readers.stream import stream_rows
 from hf_unify.data.source import Source
 from hf_unify.data.tally import Tally
 from hf_unify.modeling.errors import UsageError

@@ -1,7 +1,7 @@
 import json
 
-from hf_unify.data.report import data_report
-from hf_unify.data.report_text import format_report
+from hf_unify.reporting.data_report import data_report
+from hf_unify.reporting.data_report_text import format_report
 
 
 def test_counts_labels_and_token_figures(labelled, prepare, tmp_path):

@@ -18,7 +18,7 @@ print(torch.get_num_threads(), UnifyTrainingArguments(sys.argv[1]).precision)
 def test_a_launched_run_has_all_cores_and_native_precision_unless_the_user_chose(tmp_path, user_chose):
     import torch
 
-    from hf_unify.modeling.precision import native_precision
+    from hf_unify.modeling.encoder.precision import native_precision
 
     (tmp_path / "script.py").write_text(SCRIPT)
     environment = {key: value for key, value in os.environ.items() if user_chose or key != "OMP_NUM_THREADS"}

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import ModelCard
 
 from hf_unify import Task, UnifyTrainer, UnifyTrainingArguments, UsageError
-from hf_unify.modeling.remote_files import code_files
+from hf_unify.modeling.hub.bundle import code_files
 from tests.hub.stand_in import TOKEN, Repo
 
 WHOLE = {"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "README.md", *code_files()}

@@ -7,7 +7,7 @@ import pytest
 from transformers import AutoModel, AutoModelForQuestionAnswering, AutoTokenizer
 
 from hf_unify import MultiHeadModel, QAHeadModel, SpanModel, UsageError
-from hf_unify.modeling.remote_files import code_files
+from hf_unify.modeling.hub.bundle import code_files
 from tests import tiny
 from tests.hub import without_package
 from tests.hub.answers import close_to
@@ -62,6 +62,24 @@ def test_the_code_imports_only_what_transformers_brings():
             elif isinstance(node, ast.Import | ast.ImportFrom):
                 modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module]
                 assert {module.partition(".")[0] for module in modules} <= allowed, name
+
+
+def test_no_name_has_two_meanings_in_the_joined_code():
+    for text in code_files().values():
+        nodes = ast.parse(text).body
+        names = [node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+        names += [
+            one.asname or one.name
+            for node in nodes
+            if isinstance(node, ast.Import | ast.ImportFrom)
+            for one in node.names
+        ]
+        targets = [
+            target for node in nodes for target in getattr(node, "targets", [getattr(node, "target", None)]) if target
+        ]
+        names += [one.id for target in targets for one in ast.walk(target) if isinstance(one, ast.Name)]
+        # Every logger is that of the one file.
+        assert {name for name in names if names.count(name) > 1} <= {"logger"}
 
 
 def test_a_checkpoint_holds_no_local_path_or_token(encoder_folder, trained, tmp_path, tmp_path_factory):

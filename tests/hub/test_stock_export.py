@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from hf_unify import MultiHeadModel, Predictor, Task, UsageError
-from hf_unify.inference.export_stock import export
+from hf_unify.export.stock import export
 from hf_unify.modeling.models import load_model
 from tests import tiny
 from tests.hub.answers import close_to

@@ -12,7 +12,7 @@ from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClas
 
 from hf_unify import MultiHeadModel, Predictor, Task, UsageError
 from hf_unify.cli.main import main
-from hf_unify.modeling.span_heads import SPAN_HEADS
+from hf_unify.modeling.heads.span_table import SPAN_HEADS
 from tests import tiny
 from tests.hub.answers import close_to
 
@@ -20,7 +20,8 @@ from tests.hub.answers import close_to
 if find_spec("openvino") is None:
     pytest.skip("needs the export extra", allow_module_level=True)
 
-from hf_unify.inference import export_runtime, exported_encoder
+from hf_unify.export import openvino_graph
+from hf_unify.inference import exported_encoder
 
 ROWS = [*tiny.sentence_rows(7, seed=5), {"text": "", "other": ""}]
 # The last context takes several windows.
@@ -39,7 +40,7 @@ def records(predictor):
 
 def export_model(model, folder, **options):
     folder.mkdir()
-    export_runtime.export(model, folder, **options)
+    openvino_graph.export(model, folder, **options)
     return Predictor.from_pretrained(folder).model
 
 
@@ -59,8 +60,8 @@ def test_every_head_agrees_at_shapes_that_were_not_traced(encoder_folder, tmp_pa
     tasks = [*tiny.sentence_tasks(), *(Task(head, "span", span_head=head) for head in SPAN_HEADS)]
     model = MultiHeadModel.from_encoder(encoder_folder(family), tasks)
     # One trace serves both exports.
-    graph = export_runtime.trace(model.eval().encoder)
-    monkeypatch.setattr(export_runtime, "trace", lambda _: graph.clone())
+    graph = openvino_graph.trace(model.eval().encoder)
+    monkeypatch.setattr(openvino_graph, "trace", lambda _: graph.clone())
     in_float, in_int8 = export_model(model, tmp_path / "float"), export_model(model, tmp_path / "int8", int8=True)
     reference = MultiHeadModel.from_encoder(encoder_folder(family), tasks, attn_implementation="eager").eval()
     reference.heads.load_state_dict(model.heads.state_dict())
@@ -128,7 +129,7 @@ def test_an_export_holds_no_local_path_and_no_second_encoder(trained, exported):
     files = {path.name: path.read_bytes() for path in exported("multi_head").iterdir()}
     tokenizer = {"tokenizer.json", "tokenizer_config.json"}
     assert set(files) == {"config.json", "encoder.xml", "encoder.bin", "heads.safetensors", *tokenizer}
-    for local in (trained("multi_head").parents[1], sys.prefix, export_runtime.__file__.rpartition("inference")[0]):
+    for local in (trained("multi_head").parents[1], sys.prefix, openvino_graph.__file__.rpartition("inference")[0]):
         assert not any(str(local).encode() in content for content in files.values())
 
 
@@ -193,7 +194,7 @@ def test_an_encoder_that_traces_wrongly_is_refused(encoder_folder, tmp_path):
     model = MultiHeadModel.from_encoder(encoder_folder(), tiny.sentence_tasks())
     model.encoder.embeddings.register_forward_hook(lambda _, __, rows: -rows if rows.shape[1] > 50 else rows)
     with pytest.raises(UsageError, match="bert encoder cannot be exported"):
-        export_runtime.export(model, tmp_path)
+        openvino_graph.export(model, tmp_path)
 
 
 def test_telemetry_is_off_and_a_missing_extra_is_named():

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from hf_unify import Task
-from hf_unify.metrics.intervals import metric_interval
+from hf_unify.evaluation.intervals import metric_interval
 from hf_unify.metrics.sentence import compute_metrics
-from hf_unify.modeling.kinds import sentence_kind_of
+from hf_unify.modeling.kinds.table import sentence_kind_of
 
 
 def population(metric, random, rows=20_000):

@@ -5,8 +5,8 @@ import pytest
 
 from hf_unify import Task
 from hf_unify.metrics.sentence import compute_metrics
-from hf_unify.modeling.calibration import best_threshold
-from hf_unify.modeling.kinds import sentence_kind_of
+from hf_unify.modeling.kinds.calibration import best_threshold
+from hf_unify.modeling.kinds.table import sentence_kind_of
 
 
 def test_a_temperature_undoes_overconfidence():

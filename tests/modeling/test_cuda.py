@@ -15,10 +15,10 @@ from transformers import AutoModel
 
 from hf_unify import MultiHeadModel, QAHeadModel, Task
 from hf_unify.fast import speed_up
-from hf_unify.modeling.encoding import Tokens, encode
-from hf_unify.modeling.packing import Packing
-from hf_unify.modeling.precision import to_device
-from hf_unify.modeling.span_heads import SPAN_HEADS
+from hf_unify.modeling.encoder.encoding import Tokens, encode
+from hf_unify.modeling.encoder.packing import Packing
+from hf_unify.modeling.encoder.precision import to_device
+from hf_unify.modeling.heads.span_table import SPAN_HEADS
 from tests import tiny
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -10,8 +10,8 @@ from transformers import AutoModel
 
 from hf_unify import MultiHeadModel, Task
 from hf_unify.fast import speed_up
-from hf_unify.modeling.encoding import Tokens, encode, packs, read
-from hf_unify.modeling.packing import Packing, rounded_size
+from hf_unify.modeling.encoder.encoding import Tokens, encode, packs, read
+from hf_unify.modeling.encoder.packing import Packing, rounded_size
 from tests.tiny import PACKED_FAMILIES, PADDED_FAMILIES, sentence_rows
 
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from hf_unify import UsageError
-from hf_unify.modeling.featurizer import Featurizer
+from hf_unify.modeling.text.featurizer import Featurizer
 from tests import tiny
 
 TOKENIZERS = [tiny.wordpiece, tiny.byte_bpe, tiny.sentencepiece]
@@ -54,6 +54,6 @@ def test_texts_are_tokenized_a_few_at_a_time_with_the_same_result(monkeypatch):
         [row["text"] for row in tiny.sentence_rows(30)] + ["", "soup " * 99],
     )
     at_once = featurizer.rows(texts, texts[::-1], 8)
-    monkeypatch.setattr("hf_unify.modeling.featurizer._CHARACTERS_AT_ONCE", 70)
+    monkeypatch.setattr("hf_unify.modeling.text.featurizer._CHARACTERS_AT_ONCE", 70)
     assert featurizer.rows(texts, texts[::-1], 8) == at_once
     assert at_once["length"][-1] == 99 + len(texts[0].split()) + 3

@@ -4,7 +4,7 @@ import transformers
 from torch.nn import functional as F
 
 from hf_unify import MultiHeadModel, Predictor, QAHeadModel, SpanModel, Task, UsageError
-from hf_unify.modeling.span_heads import SPAN_HEADS
+from hf_unify.modeling.heads.span_table import SPAN_HEADS
 from tests import tiny
 
 TEXTS = ["the soup was good", "a bad match today and we saw the team", "ferry"]

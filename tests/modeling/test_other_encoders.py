@@ -13,8 +13,9 @@ from transformers import AutoModelForQuestionAnswering, PreTrainedModel
 
 from hf_unify import MultiHeadModel, Predictor, Task, UnifyTrainer, UnifyTrainingArguments, UsageError
 from hf_unify.fast.process import use_all_cores
-from hf_unify.modeling import answering, packing
-from hf_unify.modeling.packing import Packing
+from hf_unify.modeling import answering
+from hf_unify.modeling.encoder import packing
+from hf_unify.modeling.encoder.packing import Packing
 from tests import tiny
 
 MOOD = Task("mood", "binary", ["text"], "mood", labels=["0", "1"])

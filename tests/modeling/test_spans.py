@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from hf_unify import Task
-from hf_unify.modeling.featurizer import Featurizer
-from hf_unify.modeling.span_decoding import span_answers, window_table
-from hf_unify.modeling.windows import make_windows
+from hf_unify.modeling.kinds.span_decoding import span_answers, window_table
+from hf_unify.modeling.text.featurizer import Featurizer
+from hf_unify.modeling.text.windows import make_windows
 from tests import tiny
 
 TOKENIZERS = [tiny.wordpiece, tiny.byte_bpe, tiny.sentencepiece]

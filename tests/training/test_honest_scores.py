@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from hf_unify import Predictor, Task, UnifyTrainer, UnifyTrainingArguments
-from hf_unify.modeling.pushing import checkpoint_files
+from hf_unify.modeling.hub.pushing import checkpoint_files
 from tests import tiny
 
 

@@ -10,9 +10,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from hf_unify import Predictor, Source, Task, UnifyTrainer, UnifyTrainingArguments, UsageError
-from hf_unify.modeling.kinds import sentence_kind_of
-from hf_unify.training.contrastive import contrastive_loss
-from hf_unify.training.probe import solve_probe
+from hf_unify.modeling.kinds.table import sentence_kind_of
+from hf_unify.training.recipe.contrastive import contrastive_loss
+from hf_unify.training.recipe.probe import solve_probe
 from hf_unify.training.training_args import ENGLISH_ENCODER, MULTILINGUAL_ENCODER
 from tests import tiny
 

@@ -15,8 +15,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from hf_unify import Predictor
-from hf_unify.training.evaluation import Evaluator
-from hf_unify.training.own_files import locked
+from hf_unify.training.checkpoints.own_files import locked
+from hf_unify.training.evaluator import Evaluator
 from tests import tiny
 from tests.training.processes import Signal, train_apart
 

@@ -1,0 +1,1 @@
+"""Any form of file, as Arrow tables."""

@@ -1,0 +1,52 @@
+"""A record of an annotation tool's export, as a plain row."""
+
+from typing import Any
+
+from ..tally import Tally
+
+Record = dict[str, Any]
+
+_PRODIGY_KEYS = {"_input_hash", "_task_hash", "_view_id", "accept", "label"}
+_PRODIGY_ANSWERS = ("accept", "reject", "ignore")
+
+
+def plain_row(record: Record, line: int, tally: Tally) -> Record:
+    if isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list):
+        return _label_studio(record, line, tally)
+    if record.get("answer") in _PRODIGY_ANSWERS and record.keys() & _PRODIGY_KEYS:
+        is_accepted = record["answer"] == "accept"
+        tally.add("not_accepted", line, not is_accepted)
+        label = _one_or_several(record["accept"], none=[]) if "accept" in record else record.get("label")
+        return record | {"label": label if is_accepted else None}
+    if "Comments" in record and isinstance(record.get("label"), list):
+        # doccano writes a list also for one label, and an empty one for a row that nobody has labelled.
+        return record | {"label": _one_or_several(record["label"], none=None)}
+    return record
+
+
+def _one_or_several(labels: Any, none: Any) -> Any:
+    is_one = isinstance(labels, list) and len(labels) == 1 and not isinstance(labels[0], list | dict)
+    return labels[0] if is_one else none if labels == [] else labels
+
+
+def _label_studio(record: Record, line: int, tally: Tally) -> Record:
+    """The task's data, with a column for each control. Where annotators disagree, the row has no label."""
+    done = [one for one in record["annotations"] if isinstance(one, dict) and not one.get("was_cancelled")]
+    answers: dict[str, list[Any]] = {}
+    for annotation in [one for one in done if one.get("ground_truth")] or done:
+        for result in annotation.get("result") or ():
+            if isinstance(result, dict) and (answer := _answer(result.get("value"))) is not None:
+                answers.setdefault(str(result.get("from_name", "label")), []).append(answer)
+    agreed = {name: given[0] for name, given in answers.items() if given.count(given[0]) == len(given)}
+    tally.add("disputed", line, len(agreed) < len(answers))
+    return {"id": record.get("id")} | record["data"] | dict.fromkeys(answers) | agreed | {"data": record["data"]}
+
+
+def _answer(value: Any) -> Any:
+    if not isinstance(value, dict) or "start" in value:
+        return None
+    if isinstance(paths := value.get("taxonomy"), list):
+        value = {"choices": [" > ".join(map(str, path)) for path in paths if isinstance(path, list)]}
+    if isinstance(choices := value.get("choices"), list):
+        return _one_or_several(sorted(choices, key=str), none=[])
+    return value.get("rating", value.get("number"))

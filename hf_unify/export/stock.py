@@ -1,0 +1,159 @@
+"""One task as an ordinary `*ForSequenceClassification` or `*ForQuestionAnswering` checkpoint."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoModelForSequenceClassification, PreTrainedModel
+
+from ..modeling.answering import Answerer
+from ..modeling.base_model import UnifyModel
+from ..modeling.encoder.bert_layers import Layer, layers_of
+from ..modeling.encoder_checks import PROBE
+from ..modeling.errors import UsageError, listing
+from ..modeling.heads.sentence import QUESTION_HEAD
+from ..modeling.hub.portable_model import open_to_readers
+from ..modeling.kinds.table import kind_of
+from ..modeling.stock import STOCK_HEADS
+from ..modeling.task import Task
+from .stock_head import Affine, label_fields, stock_layers
+
+# The largest gap allowed on the probe: in a probability, a span logit, or a score as a share of its range.
+_TOLERANCE = 1e-3
+# In an averaging layer, the mean outweighs the token's own feature by the square of this.
+_AVERAGING_GAIN = 2.0**9
+
+
+def _with_our_encoder(auto_class: Any, model: UnifyModel, fields: dict[str, Any]) -> PreTrainedModel:
+    config = AutoConfig.for_model(**model.config.to_dict()["encoder_config"] | fields)
+    try:
+        stock = auto_class.from_config(config, dtype=torch.float32)
+    except ValueError as error:
+        raise UsageError(f"transformers has no such class for {config.model_type}") from error
+    # Not strict, as only the stock encoder has a pooler. The probe would show any other gap.
+    stock.base_model.load_state_dict(model.encoder.state_dict(), strict=False)
+    return stock.eval()
+
+
+def _fill(layer: nn.Module, values: Affine) -> None:
+    layer.load_state_dict(values._asdict())
+
+
+def _span_model(model: UnifyModel, task: Task) -> PreTrainedModel:
+    if task.span_head != "linear":
+        raise UsageError(f"the stock span head is one linear layer, and this one is {task.span_head}")
+    stock = _with_our_encoder(AutoModelForQuestionAnswering, model, {"id2label": None, "label2id": None})
+    if not isinstance(getattr(stock, "qa_outputs", None), nn.Linear):
+        raise UsageError(f"the head of {type(stock).__name__} is more than the one linear layer that this task has")
+    _fill(stock.qa_outputs, Affine.of(model.head_of(task).output))
+    return stock
+
+
+def _largest_feature(encoder: PreTrainedModel) -> float:
+    """No output of a LayerNorm, and so of the encoder, can be larger."""
+    norms = [Affine.of(module) for module in encoder.modules() if "LayerNorm" in type(module).__name__]
+    return max(float((norm.weight.abs() * len(norm.weight) ** 0.5 + norm.bias.abs()).max()) for norm in norms)
+
+
+@torch.no_grad()
+def _make_averaging(before: Layer, layer: Layer) -> None:
+    """Stock heads read [CLS]. After `layer`, whose attention is even, [CLS] holds the normalised mean of all tokens."""
+    for weight in before.down_norm.parameters():
+        weight /= _AVERAGING_GAIN
+    for weight in (
+        weight for module in (*layer.projections, layer.merge_norm, layer.down_norm) for weight in module.parameters()
+    ):
+        weight.zero_()
+    for linear in (layer.value, layer.merge):
+        linear.weight.fill_diagonal_(_AVERAGING_GAIN)
+    for norm in (layer.merge_norm, layer.down_norm):
+        norm.weight.fill_(1.0)
+
+
+def _sentence_model(model: UnifyModel, task: Task) -> PreTrainedModel:
+    config, head = model.encoder.config, model.head_of(task)
+    if QUESTION_HEAD in model.heads:
+        raise UsageError("a qa_head model reads the task's questions too, and the stock class reads only the text")
+    if config.model_type not in STOCK_HEADS:
+        raise UsageError(f"its encoder is {config.model_type}, and only {listing(STOCK_HEADS)} are known")
+    layout, fields = STOCK_HEADS[config.model_type], label_fields(task)
+    activation = layout.activation
+    if hasattr(config, layout.activation):
+        # Where the stock config chooses the activation, it can be the one that suits this head.
+        activation = task.head_options.get("activation", "relu") if head.layers else "tanh"
+        fields[layout.activation] = activation
+    if layout.norm:
+        fields |= {"classifier_bias": True, "classifier_pooling": "mean" if head.reads == "summary" else "cls"}
+    averages = head.pooling == "mean" and not head.mean_pooled
+    if averages and not layers_of(model.encoder):
+        raise UsageError(f"it reads the mean of the tokens, which {config.model_type} cannot. Train with pooling: cls")
+    fields |= {"num_hidden_layers": config.num_hidden_layers + 1} if averages else {}
+    largest = 0.0 if layout.norm else config.hidden_size**0.5 if averages else _largest_feature(model.encoder)
+    dense, output = stock_layers(head, task, activation, layout.norm is not None, largest)
+
+    stock = _with_our_encoder(AutoModelForSequenceClassification, model, fields)
+    if averages:
+        _make_averaging(*layers_of(stock.base_model)[-2:])
+    _fill(stock.get_submodule(layout.dense), dense)
+    _fill(stock.get_submodule(layout.output), output)
+    if layout.norm:
+        norm = stock.get_submodule(layout.norm)
+        values = Affine.of(head.norm)._replace(bias=torch.zeros(config.hidden_size))._asdict()
+        norm.load_state_dict({name: values[name] for name in norm.state_dict()})
+    return stock
+
+
+@torch.no_grad()
+def _gap(model: UnifyModel, task: Task, stock: PreTrainedModel, tokenizer: Any) -> float:
+    """How far the stock model's answer to the probe is from ours."""
+    is_span = kind_of(task).reads_spans
+    text, *pair = PROBE if is_span or task.takes_pairs else PROBE[1:]
+    inputs = tokenizer(
+        text if is_span else model.config.text_prefix + text, *pair, truncation=True, return_tensors="pt"
+    )
+    theirs = stock(**inputs)
+    if is_span:
+        ours = UnifyModel.forward(model, **inputs, task=task.name).logits
+        return float((torch.stack([theirs.start_logits, theirs.end_logits], dim=2) - ours).abs().max())
+    [record] = Answerer(model, "fp32").records([task], [text], pair or None)[task.name]
+    if "scores" not in record:
+        low, high = task.ends
+        return abs(theirs.logits.item() - record["prediction"]) / (high - low)
+    scores = theirs.logits[0].sigmoid() if task.kind == "multi_label" else theirs.logits[0].softmax(0)
+    return float((scores - torch.tensor(list(record["scores"].values()))).abs().max())
+
+
+def _left_behind(task: Task) -> str:
+    if kind_of(task).reads_spans:
+        threshold = "" if task.threshold is None else f", and the no-answer threshold of {task.threshold:.6g}"
+        return f" It does not carry the windows ({task.max_seq_length} tokens) and their decoding{threshold}."
+    if task.threshold is None:
+        return ""
+    return f" It does not carry the threshold: this task says yes where a label's score is above {task.threshold:.6g}."
+
+
+def export(model: UnifyModel, folder: Path, task_name: str | None = None) -> str:
+    task = model.task_named(task_name)
+    Answerer(model.eval()).require_trained(task)
+    if model.tokenizer is None:
+        raise UsageError("This model has no tokenizer. Save one beside it.")
+    tokenizer = copy.deepcopy(model.tokenizer)
+    # So that `truncation=True` cuts a text where we do.
+    tokenizer.model_max_length = task.max_seq_length
+    try:
+        stock = _span_model(model, task) if kind_of(task).reads_spans else _sentence_model(model, task)
+        if not (gap := _gap(model, task, stock, tokenizer)) <= _TOLERANCE:
+            raise UsageError(f"on a probe text, {type(stock).__name__} is off by {gap:.2g}")
+    except UsageError as error:
+        raise UsageError(
+            f"No stock class computes what task {task.name!r} does: {error}. The checkpoint itself runs without "
+            "hf_unify, in pipeline(..., trust_remote_code=True)."
+        ) from error
+    stock.save_pretrained(folder)
+    open_to_readers(folder)
+    tokenizer.save_pretrained(folder)
+    prefix = model.config.text_prefix if not kind_of(task).reads_spans else ""
+    notes = _left_behind(task) + (f" Put {prefix!r} before each text." if prefix else "")
+    return f"a {type(stock).__name__}, within {gap:.1g} of the model on a probe text.{notes}"

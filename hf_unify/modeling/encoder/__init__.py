@@ -1,0 +1,1 @@
+"""Running a stock encoder: without padding, through leaner layers, in mixed precision."""

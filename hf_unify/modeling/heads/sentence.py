@@ -1,0 +1,90 @@
+"""Heads that score a whole text.
+
+After Yiorkadjis and Wang, "Unifying Different NLP Tasks with A Question-answering Model".
+"""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from transformers.activations import get_activation
+
+from ..encoder.encoding import Reads
+
+# The key of the one head that a question-head model has for all its sentence tasks.
+QUESTION_HEAD = "question"
+
+
+def pooled(features: torch.Tensor, pooling: str) -> torch.Tensor:
+    """The first tokens (rows, width), or summaries (rows, 2, width), to each row's one feature (rows, width)."""
+    if pooling == "cls":
+        return features if features.ndim == 2 else features[:, 0]
+    # An encoder that was trained on cosines keeps the meaning in the mean's direction, and not in its length.
+    return F.layer_norm(features[:, 1], features.shape[2:], eps=1e-12)
+
+
+class SentenceHead(nn.Module):
+    """Dropout, `layers` times Linear and an activation, and a linear output, on the pooled feature.
+
+    The other options are for the heads of stock sequence-classification checkpoints.
+    """
+
+    def __init__(
+        self,
+        hidden_size: int,
+        width: int,
+        dropout: float,
+        pooling: str = "cls",
+        layers: int = 0,
+        activation: str = "relu",
+        norm_eps: float | None = None,
+        mean_pooled: bool = False,
+    ) -> None:
+        super().__init__()
+        self.pooling, self.mean_pooled = pooling, mean_pooled
+        self.reads: Reads = "summary" if mean_pooled or pooling == "mean" else "first"
+        self.dropout = nn.Dropout(dropout)
+        self.layers = nn.ModuleList(nn.Linear(hidden_size, hidden_size) for _ in range(layers))
+        self.activation = get_activation(activation)
+        self.norm = nn.Identity() if norm_eps is None else nn.LayerNorm(hidden_size, norm_eps)
+        self.output = nn.Linear(hidden_size, width)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        """What the head `reads`, or a summary, to (rows, width)."""
+        hidden = self.dropout(features[:, 1] if self.mean_pooled else pooled(features, self.pooling))
+        for layer in self.layers:
+            hidden = self.activation(layer(hidden))
+        return self.output(self.norm(hidden))
+
+
+class QuestionScorer(nn.Module):
+    """The one head of the shared layout. It scores any question against any text, each encoded on its own.
+
+    The cosine of their means carries what the encoder already knows to unseen questions. To that it adds the pooled
+    feature weighed by the question, as a head of the task's own would weigh it.
+    """
+
+    reads: Reads = "summary"
+    RANK = 128
+    COSINE_SCALE = 20.0
+    # Unrelated texts have about this cosine, which should read as "cannot tell".
+    COSINE_CENTRE = 0.15
+
+    def __init__(self, hidden_size: int, dropout: float, pooling: str, layers: int) -> None:
+        super().__init__()
+        self.text = SentenceHead(hidden_size, self.RANK, dropout, pooling, layers)
+        self.question = nn.Linear(hidden_size, self.RANK + 1)
+
+    def similarities(self, texts: torch.Tensor, questions: torch.Tensor) -> torch.Tensor:
+        """The part of the logits that needs no training."""
+        cosines = F.normalize(texts[:, 1], dim=1) @ meanings(questions).T
+        return self.COSINE_SCALE * (cosines - self.COSINE_CENTRE)
+
+    def forward(self, texts: torch.Tensor, questions: torch.Tensor) -> torch.Tensor:
+        """Summaries (texts, 2, width) and (questions, 2, width) to (texts, questions)."""
+        weights = self.question(meanings(questions))
+        return self.similarities(texts, questions) + F.linear(self.text(texts), weights[:, 1:], weights[:, 0])
+
+
+def meanings(questions: torch.Tensor) -> torch.Tensor:
+    """Summaries (questions, 2, width) to unit vectors (questions, width)."""
+    return F.normalize(questions[:, 1], dim=1)

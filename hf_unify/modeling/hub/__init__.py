@@ -1,0 +1,1 @@
+"""Saving and pushing a whole checkpoint, with its code and its card."""

@@ -1,0 +1,1 @@
+"""The task kinds: their labels, losses, calibration and answers."""

@@ -1,0 +1,1 @@
+"""From texts and questions to tensors."""

@@ -1,0 +1,194 @@
+"""The data report: what each task will see, and what looks wrong with it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import Dataset
+
+from ..data.holdout import text_hashes
+from ..data.prepare import TaskData
+from ..data.readers.stream import BATCH_SIZE
+from ..modeling.errors import listing
+from ..modeling.kinds.cells import is_blank
+from ..modeling.kinds.table import kind_of
+from ..modeling.task import Task
+
+Entry = dict[str, Any]
+
+# A task with less than this part of an equal share of the batches is drowned by the others.
+_DROWNED = 0.2
+_MUCH_TRUNCATED = 0.1
+_SCORED_SPLITS = ("train", "validation")
+
+
+class _Texts:
+    """The texts of one split, as numbers."""
+
+    def __init__(self, task: Task, dataset: Dataset) -> None:
+        self.table = dataset.with_format("arrow")[:]
+        columns = [name for name in ("text", "text_pair") if name in self.table.column_names]
+        self.sides = [self.hashes(name) for name in columns]
+        self.whole = self.sides[0] if len(columns) == 1 else self.sides[0] * 31 + self.sides[1]
+        if kind_of(task).reads_spans:  # A context that was trained on gives away more than a question does.
+            self.sides = self.sides[1:]
+
+    def hashes(self, column: str) -> np.ndarray:
+        return text_hashes(
+            pa.Table.from_batches([batch]) for batch in self.table.select([column]).to_batches(BATCH_SIZE)
+        )
+
+    def found_in(self, other: "_Texts") -> np.ndarray:
+        """Marks the rows that `other` holds too: the whole pair where both have pairs, and else any one text."""
+        if len(self.sides) == len(other.sides) == 2:
+            return np.isin(self.whole, other.whole)
+        seen = np.concatenate(other.sides)
+        return np.any([np.isin(side, seen) for side in self.sides], axis=0)
+
+    def duplicates(self) -> tuple[int, np.ndarray]:
+        """How many rows repeat an earlier one's texts, and a mark for those whose texts have several targets."""
+        _, first, group = np.unique(self.whole, return_index=True, return_inverse=True)
+        if len(first) == len(group):
+            return 0, np.zeros(len(group), dtype=bool)
+        targets = self.hashes("target")
+        return len(group) - len(first), np.isin(group, group[targets != targets[first][group]])
+
+    def example(self, marks: np.ndarray) -> str:
+        row = int(marks.argmax())
+        id_, text = self.table["id"][row].as_py(), self.table["text"][row].as_py()
+        return f"such as {text.strip()[:60]!r}" if is_blank(id_) else f"such as id {id_}"
+
+
+def data_report(
+    tasks: list[TaskData],
+    token_stats: dict[str, dict[str, Entry]],
+    shares: dict[str, float],
+    longest: int | None = None,
+) -> dict[str, Entry]:
+    """The content of data_report.json.
+
+    `shares` holds each task's part of the training batches, and `longest` is the most tokens that the encoder takes.
+    """
+    texts = {
+        split: {data.task.name: _Texts(data.task, data.splits[split]) for data in tasks if split in data.splits}
+        for split in _SCORED_SPLITS
+    }
+    report = {}
+    for data in tasks:
+        task = data.task
+        entry: Entry = {
+            "kind": task.kind,
+            "columns": {"text": task.text_columns, "label": task.label_column, "id": task.id_column},
+        }
+        for split, dataset in data.splits.items():
+            targets = dataset.with_format("arrow")["target"][:]
+            entry[split] = data.counts[split] | token_stats.get(task.name, {}).get(split, {}) | _summary(task, targets)
+        labelled = [entry[split]["label_counts"] for split in data.splits if "label_counts" in entry[split]]
+        entry["label_counts"] = labelled[0] if labelled else {}
+        if task.name in shares:
+            entry["share_of_batches"] = round(float(shares[task.name]), 4)
+        entry["notes"] = list(data.notes)
+        entry["warnings"] = [
+            *_label_warnings(task, entry),
+            *_range_warnings(task, entry),
+            *_length_warnings(entry, (task.max_seq_length or 0) == longest),
+            *_check_duplicates(task.name, entry, texts),
+            *_check_overlap(task.name, entry, texts),
+            *_mixing_warnings(task.name, shares),
+        ]
+        report[task.name] = entry
+    return report
+
+
+def _summary(task: Task, targets: pa.Array | pa.ChunkedArray) -> Entry:
+    """Rows for each label, or the spread of the scores."""
+    targets = targets.drop_null()
+    if not len(targets):
+        return {}
+    if pa.types.is_floating(targets.type):
+        scores = targets.to_numpy()
+        return {"scores": {"min": float(scores.min()), "mean": float(scores.mean()), "max": float(scores.max())}}
+    if kind_of(task).reads_spans:
+        answerable = int(np.count_nonzero(pc.list_value_length(targets).to_numpy()))
+        return {"label_counts": {"answerable": answerable, "unanswerable": len(targets) - answerable}}
+    indices = pc.list_flatten(targets) if pa.types.is_list(targets.type) else targets
+    labels = task.labels or []
+    counts = np.bincount(indices.to_numpy(), minlength=len(labels)).tolist()
+    return {"label_counts": dict(zip(labels, counts, strict=True))}
+
+
+def _label_warnings(task: Task, entry: Entry) -> Iterator[str]:
+    counts = {split: Counter(entry.get(split, {}).get("label_counts")) for split in _SCORED_SPLITS}
+    absent = {split: [label for label, count in counts[split].items() if not count] for split in _SCORED_SPLITS}
+    if not kind_of(task).reads_spans:
+        if absent["train"]:
+            yield f"No training row has {listing(absent['train'])}, so the model cannot learn it. Add rows."
+        alike = Counter(re.sub(r"[\s_.\-]", "", label).casefold() for label in task.labels or [] if label[:1].isalpha())
+        if twins := [key for key, count in alike.items() if count > 1]:
+            yield f"Spellings of {listing(twins)} that differ in punctuation are separate labels. Use one of them."
+        if "-1" in counts["train"] and "0" in counts["train"]:
+            yield "-1 is trained as a label of its own. If it stands for 'no label', leave those cells blank."
+    elif "unanswerable" in absent["train"]:
+        yield (
+            "No training question is unanswerable, so the model will never abstain. If it should, set "
+            "make_unanswerable: 0.3 to make such questions by pairing questions with other contexts."
+        )
+    elif absent["validation"]:
+        yield f"No validation question is {absent['validation'][0]}, so no threshold for abstaining can be tuned."
+
+
+def _range_warnings(task: Task, entry: Entry) -> Iterator[str]:
+    scores, (low, high) = entry.get("train", {}).get("scores"), task.ends
+    for score in (scores["min"], scores["max"]) if scores and task.bounded else ():
+        if not low <= score <= high:
+            yield (
+                f"The training score {score:.10g} is outside {low:g} to {high:g}, the range that predictions keep to. "
+                "Correct the row, or set range."
+            )
+
+
+def _length_warnings(entry: Entry, is_at_limit: bool) -> Iterator[str]:
+    train = entry.get("train", {})
+    longer = "Choose an encoder for longer texts, such as ModernBERT" if is_at_limit else "Raise max_seq_length"
+    # A long context is read in several windows, and nothing of it is lost.
+    if train and "windows" not in train and train.get("truncated", 0) > _MUCH_TRUNCATED * train["used"]:
+        yield f"{train['truncated']:,} of {train['used']:,} training rows are cut short. {longer}."
+    if lost := train.get("answers_in_no_window"):
+        yield f"{lost:,} training answers fit in no window. Raise doc_stride. {longer}."
+
+
+def _check_duplicates(name: str, entry: Entry, texts: dict[str, dict[str, _Texts]]) -> Iterator[str]:
+    """Adds the counts to `entry`, and yields the warnings."""
+    for split in _SCORED_SPLITS:
+        if own := texts[split].get(name):
+            repeats, conflicts = own.duplicates()
+            entry[split] |= {"duplicates": repeats, "conflicting_duplicates": int(conflicts.sum())}
+            if conflicts.any():
+                yield (
+                    f"{conflicts.sum():,} {split} rows are duplicates with conflicting labels, "
+                    f"{own.example(conflicts)}. Give equal texts one label."
+                )
+
+
+def _check_overlap(name: str, entry: Entry, texts: dict[str, dict[str, _Texts]]) -> Iterator[str]:
+    """Adds the counts to `entry`, and yields the warnings."""
+    if own := texts["validation"].get(name):
+        found = {other: marks for other, train in texts["train"].items() if (marks := own.found_in(train)).any()}
+        entry["validation"]["also_in_training"] = {other: int(marks.sum()) for other, marks in found.items()}
+        for other, marks in found.items():
+            yield (
+                f"{marks.sum():,} of {len(marks):,} validation rows overlap the training texts of {other!r}, "
+                f"{own.example(marks)}. Remove them from one side."
+            )
+
+
+def _mixing_warnings(name: str, shares: dict[str, float]) -> Iterator[str]:
+    if 0 < shares.get(name, 0) < _DROWNED / max(len(shares), 1):
+        yield (
+            f"The task gets only {shares[name]:.1%} of the training batches, so the others may drown it. "
+            "Set mixing_temperature: 2 or mixing: equal, or max_train_samples on the large tasks."
+        )

@@ -1,0 +1,1 @@
+"""What a run writes in `output_dir`, and resuming from it."""

@@ -1,0 +1,129 @@
+"""New heads that start from a linear probe, so that fine-tuning begins with what the encoder already knows."""
+
+import numpy as np
+import torch
+from datasets import Dataset
+
+from ...data.features import read_rows
+from ...data.splitting import FEW_OF_A_LABEL, FOLDS
+from ...modeling.answering import Answerer
+from ...modeling.base_model import UnifyModel
+from ...modeling.heads.sentence import QuestionScorer, meanings, pooled
+from ...modeling.kinds.base import LabelledKind, SentenceKind
+from ...modeling.kinds.cells import parse_truth
+from ...modeling.kinds.single_label import SingleLabelKind
+from ...modeling.kinds.table import kind_of, sentence_kind_of
+from ...modeling.task import Task
+from ..setup.preparation import Preparation
+from .probe import Probe, solve_probe
+
+_MOST_LABELS = 1000
+# A name says more in a few short sentences than alone. With many labels, that many more rows would not pay.
+_WORDINGS, _MOST_WORDED = ("{}", "It is {}.", "This is about {}.", "This was really {}.", "A text on {}"), 32
+# A probe on more rows than these starts a head no better.
+_FEWEST_SAMPLED, _MOST_SAMPLED = 2048, 8192
+# With more rows than this for each label, the names add nothing.
+_NAMES_HELP_UP_TO = 32
+# Cross-validation solves 24 probes, which past this many rows times labels would take longer than an epoch.
+_MOST_CROSS_VALIDATED = 500_000
+# A probe gets its own rows right with confidence, which would leave the encoder no gradient to learn from.
+_SOFTENING = 0.6
+# Keeps the question head's weights small where two questions mean nearly the same.
+_DAMPING = 0.01
+
+
+def takes_probe(model: UnifyModel, task: Task, prepared: Preparation) -> bool:
+    """Whether the task's head is new, and linear in a feature of the text alone."""
+    kind = kind_of(task)
+    if not isinstance(kind, SentenceKind) or model.is_trained(task) or task.name in prepared.origins:
+        return False
+    is_linear = not model.config.head_layers and not task.head_options
+    return is_linear and kind.width <= _MOST_LABELS and model.prefixes(task) == [None]
+
+
+def _label_words(task: Task) -> list[str] | None:
+    """All the labels' names and descriptions in each wording, unless they are numbers, or only say yes and no."""
+    kind = kind_of(task)
+    if not isinstance(kind, LabelledKind) or task.takes_pairs:
+        return None
+    are_words = all(any(map(str.isalpha, text)) for text in kind.label_texts)
+    if not are_words or all(parse_truth(text) is not None for text in kind.label_texts):
+        return None
+    wordings = _WORDINGS if len(kind.labels) <= _MOST_WORDED else _WORDINGS[:1]
+    return [wording.format(text) for wording in wordings for text in kind.label_texts]
+
+
+def name_rows(model: UnifyModel, task: Task, like: Dataset) -> Dataset:
+    """Each wording of a label's name as a training row of that label."""
+    words, kind, labels = _label_words(task) or [], sentence_kind_of(task), task.labels or []
+    targets = [kind.read_label(label) for label in labels] * (len(words) // len(labels))
+    rows = model.featurizer.rows(words, None, task.max_seq_length or 0) | {"target": targets}
+    return Dataset.from_dict(rows, like.features)
+
+
+def _probe(answerer: Answerer, task: Task, rows: Dataset, folds: np.ndarray | None, seed: int) -> Probe:
+    model, kind = answerer.model, sentence_kind_of(task)
+    random, head = np.random.default_rng(seed), model.head_of(task)
+    most = int(np.clip(FEW_OF_A_LABEL * kind.width, _FEWEST_SAMPLED, _MOST_SAMPLED))
+    chosen = np.sort(random.permutation(len(rows))[:most])
+    sample = read_rows(rows, chosen.tolist())
+    features = torch.cat(sample.get("features") or answerer.features(task, sample)).float().cpu()
+    targets = torch.tensor(kind.references(sample["target"]), dtype=kind.target_dtype)
+
+    names = offsets = None
+    label_count = len(task.labels or ())
+    is_affordable = len(rows) <= most and len(rows) * kind.width <= _MOST_CROSS_VALIDATED
+    if isinstance(head, QuestionScorer):
+        offsets = head.similarities(features, answerer.asking(task)["question_features"].float().cpu())
+    elif is_affordable and (words := _label_words(task)) and len(rows) <= _NAMES_HELP_UP_TO * label_count:
+        named = answerer.features(task, model.featurizer.rows(words, None, task.max_seq_length or 0))
+        names = pooled(torch.cat(named).float().cpu(), model.config.pooling).unflatten(0, (-1, label_count)).mean(0)
+    if folds is None or not is_affordable:
+        folds = np.full(len(chosen), -1) if names is None else random.permutation(len(chosen)) % FOLDS
+    return solve_probe(kind, pooled(features, model.config.pooling), targets, folds, names, offsets)
+
+
+def scores_by_probe(model: UnifyModel, task: Task, prepared: Preparation) -> bool:
+    """Whether the probe of this task has `out_of_fold` logits for all its rows, and those are few."""
+    rows = len(prepared.features[task.name]["train"])
+    if not takes_probe(model, task, prepared):
+        return False
+    width = sentence_kind_of(task).width
+    is_few = rows <= min(FEW_OF_A_LABEL * max(width, 2), _MOST_SAMPLED)
+    return is_few and rows * width <= _MOST_CROSS_VALIDATED
+
+
+@torch.no_grad()
+def start_heads(answerer: Answerer, prepared: Preparation, seed: int) -> dict[str, Probe]:
+    """Sets each head that `takes_probe`, and gives the probes by task."""
+    model, probes, asked = answerer.model, {}, []
+    for name, rows in prepared.split("train").items():
+        task = model.tasks[name]
+        if not takes_probe(model, task, prepared):
+            continue
+        probe = probes[name] = _probe(answerer, task, rows, prepared.data[name].folds, seed)
+        is_softened = isinstance(kind_of(task), SingleLabelKind) and not model.encoder_is_frozen
+        layer = torch.cat([probe.bias[:, None], probe.weight], dim=1) * (_SOFTENING if is_softened else 1.0)
+        if isinstance(head := model.head_of(task), QuestionScorer):
+            layer[:, 0] -= probe.mean_offsets
+            asked.append((head, layer, answerer.asking(task)["question_features"].float().cpu()))
+        else:
+            head.output.load_state_dict({"bias": layer[:, 0], "weight": layer[:, 1:]})
+    if asked:
+        heads, layers, questions = zip(*asked, strict=True)
+        _start_question_head(heads[0], torch.cat(layers), meanings(torch.cat(questions)))
+    return probes
+
+
+def _start_question_head(head: QuestionScorer, layers: torch.Tensor, questions: torch.Tensor) -> None:
+    """Makes each of `questions` (questions, width) give its row of `layers`, which is a bias and then weights."""
+    _, _, directions = torch.linalg.svd(layers[:, 1:], full_matrices=False)
+    directions = directions[: head.RANK]
+    rank = len(directions)
+    # The directions that no probe needs keep their random start, and no question weighs them yet.
+    head.text.output.weight[:rank], head.text.output.bias[:rank] = directions, 0.0
+    wanted = torch.cat([layers[:, :1], layers[:, 1:] @ directions.T], dim=1)
+    inputs = torch.nn.functional.pad(questions, (0, 1), value=1.0)
+    solved = inputs.T @ torch.linalg.solve(inputs @ inputs.T + _DAMPING * torch.eye(len(inputs)), wanted)
+    solved = torch.nn.functional.pad(solved, (0, head.RANK - rank))
+    head.question.load_state_dict({"weight": solved[:-1].T, "bias": solved[-1]})

@@ -1,0 +1,98 @@
+"""Holding a checkpoint's other tasks in place while a run trains new ones, without their data.
+
+On the new task's texts, each old task is made to answer as it did at the start (Li and Hoiem 2016, "Learning without
+Forgetting").
+"""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import nn
+
+from ...modeling.answering import rows_between
+from ...modeling.base_model import UnifyModel
+from ...modeling.encoder.encoding import Tokens, encode
+from ...modeling.kinds.table import kind_of
+from ...modeling.task import Task
+from ...modeling.text.featurizer import Rows
+
+
+def moved_tasks(model: UnifyModel, trained: list[str]) -> list[str]:
+    """The model's other tasks whose answers change when `trained` are trained."""
+    heads = {model.head_key(model.tasks[name]) for name in trained}
+    others = [task for name, task in model.tasks.items() if name not in trained and model.is_trained(task)]
+    return [task.name for task in others if heads and (not model.encoder_is_frozen or model.head_key(task) in heads)]
+
+
+def _takes_pairs(task: Task) -> bool:
+    return kind_of(task).reads_spans or task.takes_pairs
+
+
+def _in_form_of(task: Task, rows: Rows) -> Rows:
+    texts = rows["text_ids"]
+    if not _takes_pairs(task):
+        return {"text_ids": [max(both, key=len) for both in zip(texts, rows.get("pair_ids", texts), strict=True)]}
+    # Unrelated texts alone would hold only the low end of a similarity, so every other text gets a part of itself.
+    made = [text[len(text) // 3 :] if at % 2 else texts[at - 1] for at, text in enumerate(texts)]
+    return {"text_ids": texts, "pair_ids": rows.get("pair_ids", made)}
+
+
+@contextmanager
+def _without_dropout(model: nn.Module) -> Iterator[None]:
+    # cuDNN gives an LSTM no gradient outside training.
+    modules = [module for module in model.modules() if module.training and not isinstance(module, nn.RNNBase)]
+    for module in modules:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in modules:
+            module.training = True
+
+
+class HeldTasks:
+    """Keeps a copy of the model as it is now, as the teacher."""
+
+    def __init__(self, model: UnifyModel, names: list[str], most_questions: int) -> None:
+        self.model, self.teacher = model, copy.deepcopy(model).eval().requires_grad_(False)
+        self.most_questions = most_questions
+        # Tasks that read the same sequences share a pass.
+        groups: dict[object, list[Task]] = {}
+        for task in (model.tasks[name] for name in names):
+            shares_pass = not kind_of(task).reads_spans and model.head_key(task) == f"task_{task.name}"
+            groups.setdefault(_takes_pairs(task) if shares_pass else task.name, []).append(task)
+        self.groups = list(groups.values())
+
+    def loss(self, rows: Rows, trained: Task, seed: int) -> torch.Tensor | float:
+        """The squared change in the logits of one group of tasks, on a batch of the task `trained`."""
+        model, random = self.model, np.random.default_rng(seed)
+        # Several ranks expect no gradient for a trainable head that the batch's own pass did not reach.
+        groups = [
+            group
+            for group in self.groups
+            if model.head_key(group[0]) == model.head_key(trained)
+            or not any(weight.requires_grad for weight in model.head_of(group[0]).parameters())
+        ]
+        if not groups:
+            return 0.0
+        tasks = groups[random.integers(len(groups))]
+        count = max(1, len(rows["text_ids"]) // len(model.prefixes(tasks[0])))
+        sequences = model.sequences(tasks[0], _in_form_of(tasks[0], rows_between(rows, 0, count)))
+        tokens, labels = model.featurizer.pad(sequences).to(model.device), len(tasks[0].labels or ())
+        asked = sorted(random.permutation(labels)[: self.most_questions].tolist()) if labels > 2 else None
+        with torch.no_grad():
+            before = _logits(self.teacher, tasks, tokens, asked)
+        with _without_dropout(model):
+            now = _logits(model, tasks, tokens, asked)
+        changes = [(new.float() - old.float()).square().mean() for new, old in zip(now, before, strict=True)]
+        return torch.stack(changes).sum() * len(groups)
+
+
+def _logits(model: UnifyModel, tasks: list[Task], tokens: Tokens, asked: list[int] | None) -> list[torch.Tensor]:
+    if len(tasks) == 1:
+        return [model.logits(tasks[0], tokens, asked=asked)]
+    summaries = encode(model.encoder, tokens, "summary")
+    return [model.score(task, summaries) for task in tasks]

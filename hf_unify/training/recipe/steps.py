@@ -1,0 +1,113 @@
+"""What the default recipe adds to plain fine-tuning, in the order in which a run meets it."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from datasets import Dataset, concatenate_datasets
+
+from ...data.features import read_rows
+from ...modeling.answering import Answerer
+from ...modeling.base_model import UnifyModel
+from ...modeling.encoder.precision import autocast, to_device
+from ...modeling.errors import listing
+from ...modeling.heads.sentence import pooled
+from ...modeling.task import Task
+from ..setup.preparation import Preparation
+from ..training_args import UnifyTrainingArguments
+from .contrastive import contrastive_loss, contrastive_weight
+from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
+from .holding import HeldTasks, moved_tasks
+from .probe import Probe
+from .schedule import choose_schedule
+
+logger = logging.getLogger(__name__)
+
+
+class Recipe:
+    """With `recipe: plain`, it only chooses the rates and the epochs."""
+
+    def __init__(self, model: UnifyModel, prepared: Preparation, args: UnifyTrainingArguments) -> None:
+        self.model, self.prepared, self.args = model, prepared, args
+        self.is_on = args.recipe == "auto"
+        # Each task's training rows. `start` may add its labels' names.
+        self.rows: dict[str, Dataset] = prepared.split("train")
+        tasks = [model.tasks[name] for name in self.rows]
+        # A sentence encoder's features already tell texts apart, but not how the two texts of a pair relate.
+        self.has_head_start = (self.is_on and model.config.pooling == "mean") and all(
+            takes_probe(model, task, prepared) and not task.takes_pairs for task in tasks
+        )
+        self.contrastive_weights = {
+            task.name: contrastive_weight(model, task, len(self.rows[task.name])) for task in tasks if self.is_on
+        }
+        self.moved_tasks = moved_tasks(model, list(self.rows))
+        self.held_tasks: HeldTasks | None = None
+
+    def choose_schedule(self, batches: Callable[[], int]) -> None:
+        rows = sum(map(len, self.rows.values()))
+        choose_schedule(self.args, self.model.encoder.config.hidden_size, rows, self.has_head_start, batches)
+
+    @property
+    def _has_default_length(self) -> bool:
+        return "num_train_epochs" in self.args.left_open and self.args.max_steps < 0
+
+    @property
+    def scores_by_probe(self) -> bool:
+        """Whether probes stand in for trial models. Whoever sets a run's rate or length wants to see what those do."""
+        is_default = self.is_on and self._has_default_length and {"folds", "learning_rate"} <= self.args.left_open
+        tasks = (self.model.tasks[name] for name in self.prepared.folded)
+        return is_default and all(scores_by_probe(self.model, task, self.prepared) for task in tasks)
+
+    def start(self, answerer: Answerer) -> dict[str, Probe]:
+        """Takes hold of the old tasks, and starts the new heads from their probes."""
+        model, moved = self.model, listing(self.moved_tasks)
+        if not self.is_on:
+            if moved:
+                logger.warning("This run changes the model, so the tasks %s may get worse.", moved)
+            return {}
+        if moved:
+            self.held_tasks = HeldTasks(model, self.moved_tasks, self.args.max_questions)
+            logger.info("Holding the answers of %s in place while the others train.", moved)
+        # The first rank's, as other hardware might choose otherwise.
+        probes: dict[str, Probe] = gather_object([start_heads(answerer, self.prepared, self.args.rows_seed)])[0]
+        self.rows = self.prepared.split("train")
+        for name, rows in self.rows.items():
+            if name in probes and probes[name].name_weight and not {"features", "soft_target"} & {*rows.column_names}:
+                self.rows[name] = concatenate_datasets([rows, name_rows(model, model.tasks[name], rows)])
+        return probes
+
+    @contextmanager
+    def fixed_weights(self) -> Iterator[None]:
+        """Keeps the heads of the held tasks, and in a short run the word vectors, out of training."""
+        model, tokenizer = self.model, self.prepared.tokenizer
+        trained = {model.head_key(model.tasks[name]) for name in self.rows}
+        modules = [head for key, head in model.heads.items() if key not in trained and self.held_tasks]
+        # A short run changes the vectors of only the few words that it meets, and each step would pay for them all.
+        if self.has_head_start and self._has_default_length and len(tokenizer) == tokenizer.vocab_size:
+            modules.append(model.get_input_embeddings())
+        fixed = [weight for module in modules for weight in module.parameters() if weight.requires_grad]
+        for weight in fixed:
+            weight.requires_grad_(False)
+        try:
+            yield
+        finally:
+            self.held_tasks = None
+            for weight in fixed:
+                weight.requires_grad_(True)
+
+    def with_added_losses(
+        self, loss: torch.Tensor, task: Task, features: torch.Tensor, labels: np.ndarray, rows: np.ndarray, seed: int
+    ) -> torch.Tensor:
+        """`loss` is the task's own on the batch of `rows`, whose head has read `features`."""
+        total, device = loss, self.args.device
+        if weight := self.contrastive_weights.get(task.name):
+            total = total + weight * contrastive_loss(pooled(features, "mean"), to_device(labels, device))
+        if self.held_tasks is not None:
+            with autocast(device, self.args.precision):
+                held = self.held_tasks.loss(read_rows(self.rows[task.name], rows.tolist()), task, seed)
+            # A regression's loss is in the unit of its scores, and would drown this one.
+            total = total + held * loss.detach().clamp(min=1)
+        return total

@@ -1,0 +1,1 @@
+"""All that comes before the first step: the data, the encoder and the heads."""

@@ -1,0 +1,145 @@
+"""Building the model that a run trains or evaluates."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from transformers import set_seed
+
+from ...fast import speed_up
+from ...modeling.base_model import UnifyModel
+from ...modeling.configuration import FORMAT_VERSION
+from ...modeling.errors import UsageError, listing
+from ...modeling.kinds.table import kind_of
+from ...modeling.loading import load_encoder, public_name
+from ...modeling.models import load_model
+from ...modeling.qa_head_model import QAHeadModel
+from ...modeling.task import Task
+from ..training_args import UnifyTrainingArguments
+from .carried_heads import carry_head
+from .centring import centre_question_head
+from .preparation import Preparation
+from .warm_start import without_fit
+
+logger = logging.getLogger(__name__)
+
+
+def _is_asked(task: Task, prepared: Preparation) -> bool:
+    return prepared.model_class is QAHeadModel and not kind_of(task).reads_spans
+
+
+def require_heads(args: UnifyTrainingArguments, prepared: Preparation) -> None:
+    """Refuses a task whose head nothing would have trained."""
+    trained = [prepared.data[name].task for name in prepared.shares]
+    asked_before = prepared.start.asks and not args.fresh_heads
+    can_ask = asked_before or any(_is_asked(task, prepared) for task in trained)
+    for name, data in prepared.data.items():
+        has_head = name in prepared.shares or name in prepared.origins or data.task.scored_as
+        if not has_head and not (can_ask and _is_asked(data.task, prepared)):
+            raise UsageError(
+                f"Task {name!r} is not trained in this run, and {args.model_name_or_path} has no trained head for it, "
+                "so its scores would be noise. Train it on a train_file, or ask it of a trained qa_head model."
+            )
+
+
+def model_to_train(args: UnifyTrainingArguments, prepared: Preparation, given: UnifyModel | None) -> UnifyModel:
+    """On the fast path, and frozen if the run asks for that."""
+    if given is not None and prepared.is_trial:
+        return given
+    if given is not None and given.encoder_is_frozen:
+        given.freeze_encoder(False)
+    # Half-precision weights lose small updates, and the fused optimizer takes none.
+    model = _with_heads(args, prepared, None if given is None else given.float())
+    if Path(args.model_name_or_path).resolve() == Path(args.output_dir).resolve():
+        # Loaded weights may be mapped from their file, which Windows could then not replace.
+        for tensor in model.state_dict(keep_vars=True).values():
+            tensor.data = tensor.data.clone()
+    if args.activation_checkpointing and not model.encoder.supports_gradient_checkpointing:
+        raise UsageError(f"{type(model.encoder).__name__} has no activation_checkpointing. Remove it.")
+    model.config.precision, model.config.format_version = args.precision, FORMAT_VERSION
+    # Trainer would copy these itself, with a warning that means nothing for an encoder.
+    for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
+        setattr(model.config, name, getattr(prepared.tokenizer, name))
+    speed_up(model.encoder)
+    if args.freeze_encoder:
+        model.freeze_encoder()
+    return model
+
+
+def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: UnifyModel | None) -> UnifyModel:
+    """The run's tasks and the checkpoint's other ones, with every trained head that still fits."""
+    require_heads(args, prepared)
+    set_seed(args.seed)
+    start, name = prepared.start, args.model_name_or_path
+    tasks = {task: data.task for task, data in prepared.data.items() if not data.task.scored_as}
+    old = given or (load_model(name, **args.hub_options).float() if start.is_ours or prepared.origins else None)
+    trained_before = [key for key, task in old.tasks.items() if old.is_trained(task)] if old is not None else []
+    if (
+        old is not None
+        and type(old) is prepared.model_class
+        and _same_heads(old, tasks, prepared)
+        and not args.fresh_heads
+    ):
+        model, model.tokenizer = old, prepared.tokenizer
+        for task in tasks.values():
+            model.set_task(task)
+        model.fit_to_tokenizer()
+    else:
+        model = _rebuilt(args, prepared, tasks, old)
+    if isinstance(model, QAHeadModel):
+        centre_question_head(model, prepared.split("train"))
+    for heir in prepared.origins:
+        if model.is_trained(model.tasks[heir]):
+            logger.info("%s: starts from the checkpoint's trained head", heir)
+    others = [key for key in trained_before if key not in prepared.shares and start.is_ours and not args.fresh_heads]
+    kept = [key for key in others if key in model.tasks and model.is_trained(model.tasks[key])]
+    if lost := [key for key in others if key not in kept]:
+        logger.warning(
+            "The new model has no head for the checkpoint's %s, since these settings change the heads.", listing(lost)
+        )
+    return model
+
+
+def _rebuilt(
+    args: UnifyTrainingArguments, prepared: Preparation, tasks: dict[str, Task], old: UnifyModel | None
+) -> UnifyModel:
+    name, start = args.model_name_or_path, prepared.start
+    keeps_tasks = start.is_ours and not args.fresh_heads
+    switches = (prepared.model_class is QAHeadModel) != start.asks
+    kept = {
+        key: task for key, task in start.tasks.items() if keeps_tasks and (not switches or kind_of(task).reads_spans)
+    }
+    model = prepared.model_class.from_encoder(
+        load_encoder(name, args.hub_options) if old is None else old.encoder,
+        (kept | tasks).values(),
+        prepared.tokenizer,
+        base_model=public_name(name) if old is None else old.config.base_model,
+        **prepared.options,
+    )
+    if old is None:
+        return model
+    heirs = {key: key for key in kept if key not in tasks} | prepared.origins
+    pairs = [(old.tasks[origin], model.tasks[heir]) for heir, origin in heirs.items()]
+    if keeps_tasks and isinstance(old, QAHeadModel) and isinstance(model, QAHeadModel):
+        pairs.append((Task("asked", "binary"),) * 2)
+    for old_task, task in pairs:
+        if carry_head(old, old_task, model, task):
+            model.mark_trained(task)
+        elif task.name in model.tasks:
+            # What was fitted to the old head means nothing for a new one.
+            model.set_task(without_fit(task))
+    return model
+
+
+def _same_heads(old: UnifyModel, tasks: dict[str, Task], prepared: Preparation) -> bool:
+    """Whether the model can be trained as it is, so that a caller who passed it in still holds the trained one."""
+
+    def shape(task: Task) -> Task:
+        bare = Task(task.name, task.kind, span_head=task.span_head, head_options=task.head_options)
+        return replace(bare, labels=task.labels if kind_of(task).asks_each_label else None)
+
+    same_options = all(getattr(old.config, key) == value for key, value in prepared.options.items())
+    return same_options and all(
+        _is_asked(task, prepared) or (name in old.tasks and shape(old.tasks[name]) == shape(task))
+        for name, task in tasks.items()
+    )
