@@ -49,6 +49,8 @@ class TaskData:
     origins: dict[str, Origin] = field(default_factory=dict)
     # Where the training rows also give the scores: each one's fold, or -1.
     folds: np.ndarray | None = None
+    # Set where one label dominates, and the recipe has weighted the others up.
+    has_rare_labels: bool = False
 
 
 @dataclass

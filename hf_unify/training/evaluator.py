@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from time import time
 
+import numpy as np
 from accelerate.utils import gather_object
 from datasets import Dataset
 from transformers import TrainerState
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, speed_metrics
 
-from ..data.features import model_outputs, tokenize
-from ..data.prepare import read_examples
+from ..data.features import column, model_outputs, tokenize
+from ..data.prepare import TaskData, read_examples
 from ..evaluation.metric_keys import check_best_metric, named_metrics
 from ..evaluation.outcomes import Outcome, ScoredRows, outcome_of
 from ..evaluation.training_rows import TrainingRows
@@ -30,8 +31,17 @@ from .training_args import UnifyTrainingArguments
 logger = logging.getLogger(__name__)
 
 # On fewer validation rows than this, the best checkpoint is only the luckiest, and the last is likely to be better.
-_ROWS_THAT_CHOOSE = 200
+_ROWS_THAT_CHOOSE, _RARE_ROW_WORTH = 200, 4
 _CHOICE_SETTINGS = {"load_best_model_at_end", "metric_for_best_model", "early_stopping_patience"}
+
+
+def _telling_rows(data: TaskData) -> int:
+    """An F1 rests on the rows of the rare labels, however many others there are."""
+    rows = data.splits.get("validation")
+    if rows is None or not data.has_rare_labels:
+        return len(rows or ())
+    counts = np.bincount(column(rows, "target").to_numpy())
+    return int(min(len(rows), _RARE_ROW_WORTH * (counts.sum() - counts.max())))
 
 
 def settle_evaluation(args: UnifyTrainingArguments, prepared: Preparation) -> None:
@@ -45,7 +55,7 @@ def settle_evaluation(args: UnifyTrainingArguments, prepared: Preparation) -> No
         args.save_strategy = SaveStrategy.EPOCH if args.save_strategy == "best" else args.save_strategy
     elif args.metric_for_best_model:
         check_best_metric(args.metric_for_best_model, validated)
-        fewest = min((len(prepared.data[name].splits.get("validation", ())) for name in prepared.shares), default=0)
+        fewest = min((_telling_rows(prepared.data[name]) for name in prepared.shares), default=0)
         is_open = args.recipe == "auto" and args.left_open >= _CHOICE_SETTINGS and args.save_strategy != "best"
         if is_open and fewest < _ROWS_THAT_CHOOSE:
             args.load_best_model_at_end, args.metric_for_best_model = False, None

@@ -149,6 +149,8 @@ class UnifyTrainer(TrainerOverrides):
                 # The encoder has other weights now, and thresholds are to be fitted to those as they round.
                 del self.store.identity
                 evaluator.outcomes_by_step.clear()
+            if self.recipe.favour_rare_labels():
+                evaluator.outcomes_by_step.clear()
             if self.prepared.is_trial:
                 return output
 

@@ -129,7 +129,7 @@ def test_an_export_holds_no_local_path_and_no_second_encoder(trained, exported):
     files = {path.name: path.read_bytes() for path in exported("multi_head").iterdir()}
     tokenizer = {"tokenizer.json", "tokenizer_config.json"}
     assert set(files) == {"config.json", "encoder.xml", "encoder.bin", "heads.safetensors", *tokenizer}
-    for local in (trained("multi_head").parents[1], sys.prefix, openvino_graph.__file__.rpartition("inference")[0]):
+    for local in (trained("multi_head").parents[1], sys.prefix, openvino_graph.__file__.rpartition("hf_unify")[0]):
         assert not any(str(local).encode() in content for content in files.values())
 
 

@@ -73,6 +73,10 @@ def fit_sigmoid(logits: np.ndarray, truths: np.ndarray) -> dict[str, float]:
 
 def supported_threshold(probabilities: np.ndarray, truths: np.ndarray, metric: str, unfitted: float) -> float:
     """The best cut if it clearly beats `unfitted`, the one that leaves the answers as they are, and else that one."""
+    # Where the scores are not clearly related to the truths, any cut that looks better is luck.
+    scores, said = probabilities - probabilities.mean(), truths - truths.mean()
+    if (scores * said).sum() <= _STANDARD_ERRORS * np.sqrt(np.square(scores * said).sum()):
+        return unfitted
     rarer = min(truths.sum(), (~truths).sum())
     trust = rarer / (rarer + _TRUSTED_ROWS)
     # The labels of a few rows put the best cut anywhere. Their probabilities say where it is expected.

@@ -14,7 +14,7 @@ from ...modeling.answering import Answerer
 from ...modeling.base_model import UnifyModel
 from ...modeling.encoder.precision import autocast, to_device
 from ...modeling.errors import listing
-from ...modeling.heads.sentence import pooled
+from ...modeling.heads.sentence import QUESTION_HEAD, pooled
 from ...modeling.task import Task
 from ..setup.preparation import Preparation
 from ..training_args import UnifyTrainingArguments
@@ -25,6 +25,10 @@ from .probe import Probe
 from .schedule import choose_schedule
 
 logger = logging.getLogger(__name__)
+
+# A rare label's logit rises by this much of the logarithm of its weight.
+_RARE_LABEL_SHIFT = 0.6
+_HOLDING_WEIGHT = 4.0
 
 
 class Recipe:
@@ -98,6 +102,21 @@ class Recipe:
             for weight in fixed:
                 weight.requires_grad_(True)
 
+    @torch.no_grad()
+    def favour_rare_labels(self) -> bool:
+        """Says whether it changed a head.
+
+        A model that has learnt a few rare rows by heart draws its line close around them, whatever their weight in the
+        loss. Adjusting the logits moves that line out again (Menon et al. 2021).
+        """
+        tasks = [self.model.tasks[name] for name in self.rows if self.prepared.data[name].has_rare_labels]
+        tasks = [task for task in tasks if self.model.head_key(task) != QUESTION_HEAD]
+        for task in tasks:
+            bias = self.model.head_of(task).output.bias
+            shifts = _RARE_LABEL_SHIFT * bias.new_tensor(task.class_weight).log()
+            bias += shifts if len(bias) > 1 else shifts[1] - shifts[0]
+        return bool(tasks)
+
     def with_added_losses(
         self, loss: torch.Tensor, task: Task, features: torch.Tensor, labels: np.ndarray, rows: np.ndarray, seed: int
     ) -> torch.Tensor:
@@ -109,5 +128,5 @@ class Recipe:
             with autocast(device, self.args.precision):
                 held = self.held_tasks.loss(read_rows(self.rows[task.name], rows.tolist()), task, seed)
             # A regression's loss is in the unit of its scores, and would drown this one.
-            total = total + held * loss.detach().clamp(min=1)
+            total = total + _HOLDING_WEIGHT * held * loss.detach().clamp(min=1)
         return total

@@ -184,6 +184,7 @@ def _for_rare_labels(task: Task, data: TaskData) -> Task:
         data.notes.append(f"the main metric is {suited.metric}, as the commonest label alone is mostly accurate")
     if suited.class_weight != task.class_weight:
         data.notes.append("the rare labels get more weight in the loss; set class_weight to choose")
+    data.has_rare_labels = suited.class_weight != task.class_weight and suited.metric in ("f1", "macro_f1")
     return suited
 
 
