@@ -7,7 +7,7 @@ import pandas as pd
 
 # Of a larger test set, this many rows are scored.
 _TEST_ROWS = 1500
-_TREC = {
+TREC_NAMES = {
     "ABBR": "abbreviation",
     "DESC": "description",
     "ENTY": "entity",
@@ -49,7 +49,7 @@ def _files(data_dir: Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         return tuple(part.assign(label=part.label.map({0: "negative", 1: "positive"})) for part in parts)
     label = {"trec": "coarse", "banking77": "category"}.get(name, "label")
     parts = (_table(data_dir / name / f"{part}.csv", label=label) for part in ("train", "test"))
-    return tuple(part.replace({"label": _TREC}) if name == "trec" else part for part in parts)
+    return tuple(part.replace({"label": TREC_NAMES}) if name == "trec" else part for part in parts)
 
 
 def labelled_set(data_dir: Path, name: str, for_tuning: bool = False, train_file: str | None = None) -> LabelledSet:

@@ -19,15 +19,9 @@ from hf_unify import Predictor, Source
 from hf_unify.data.readers.stream import stream_rows
 from hf_unify.modeling.encoder.precision import DTYPES
 
+from .labelled_sets import TREC_NAMES
+
 NLI = "cross-encoder/nli-MiniLM2-L6-H768"
-_TREC = {
-    "ABBR": "abbreviation",
-    "DESC": "description",
-    "ENTY": "entity",
-    "HUM": "person",
-    "LOC": "location",
-    "NUM": "number",
-}
 
 
 class Unseen(NamedTuple):
@@ -56,7 +50,7 @@ def unseen_tasks(data: Path) -> Iterator[Unseen]:
     yield Unseen("ag_news", *about, texts, [names[int(row["label"]) - 1] for row in rows])
     rows = _rows(data / "trec/test.csv")
     asks_for = ("Does it ask for a {label}?", "This question asks for a {}.")
-    yield Unseen("trec", *asks_for, [row["text"] for row in rows], [_TREC[row["coarse"]] for row in rows])
+    yield Unseen("trec", *asks_for, [row["text"] for row in rows], [TREC_NAMES[row["coarse"]] for row in rows])
 
 
 def main() -> None:

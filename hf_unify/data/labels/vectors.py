@@ -59,7 +59,11 @@ def find_vectors(cells: list[Cell], task: Task) -> Vectors | None:
             return None
         rows = [[_number(part) for part in cell or ()] for cell in cells]
         lists = [row for row in rows if row]
-        if not lists or any(None in row for row in lists):
+        if strays := [cell for cell, row in zip(cells, rows, strict=True) if None in row]:
+            if sum(None not in row and len(set(row)) < len(row) for row in lists) > len(lists) / 2:
+                raise UsageError(f"Most rows have a mark for each label, but one has {list(strays[0])}. Correct it.")
+            return None
+        if not lists:
             return None
         values, lengths = {value for row in lists for value in row}, {len(row) for row in lists}
         are_shares = any(0 < value < 1 for value in values)
