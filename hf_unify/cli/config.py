@@ -59,13 +59,9 @@ def _located(settings: Settings, folder: Path) -> Settings:
     """With its data paths, and those of its tasks, starting at `folder`."""
 
     def at(paths: Any) -> Any:
-        return (
-            [*map(at, paths)]
-            if isinstance(paths, list)
-            else str(folder / Path(paths).expanduser())
-            if isinstance(paths, str)
-            else paths
-        )
+        if isinstance(paths, list):
+            return [*map(at, paths)]
+        return str(folder / Path(paths).expanduser()) if isinstance(paths, str) else paths
 
     located: Settings = {key: at(settings[key]) for key in FILE_KEYS if key in settings}
     name = settings.get("dataset_name")

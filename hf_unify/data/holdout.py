@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from .columns import texts_of
+from .readers.stream import BATCH_SIZE
 
 
 def text_hashes(tables: Iterable[pa.Table]) -> np.ndarray:
     """A number for each row that is equal where all cells are, but for case and spacing."""
     digests = bytearray()
-    for table in tables:
-        for cells in zip(*map(texts_of, table.columns), strict=True):
+    for batch in (batch for table in tables for batch in table.to_batches(BATCH_SIZE)):
+        for cells in zip(*map(texts_of, batch.columns), strict=True):
             text = "\0".join([" ".join(cell.split()) for cell in cells]).casefold()
             digests += blake2b(text.encode(), digest_size=8).digest()
     return np.frombuffer(digests, dtype=np.int64)

@@ -112,7 +112,7 @@ def _plan(given: Task, source: Source) -> _Plan:
     notes: list[str] = []
     if task.kind is not None and kind_of(task).reads_spans:
         examples = {split: _examples(task, rows, columns[split], source) for split, rows in splits.items()}
-        task = kind_of(task).settle({}, {})
+        task = kind_of(task).settle({})
     else:
         if source.make_unanswerable:
             raise UsageError(f"Task {task.name!r}: make_unanswerable is for span tasks. Remove it, or set kind: span.")

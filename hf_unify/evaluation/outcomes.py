@@ -67,16 +67,18 @@ class Outcome:
         return _values(self.examples, "target")
 
     @cached_property
+    def _has_label(self) -> np.ndarray:
+        return np.array([target is not None for target in self.targets], dtype=bool)
+
+    @cached_property
     def labelled(self) -> list[int]:
-        has_label = np.array([target is not None for target in self.targets])
-        leaves_out = self.rows.leaves_those_out and self.rows.trained_on is not None
-        return list(np.flatnonzero(has_label & ~self.seen_labelled if leaves_out else has_label).tolist())
+        scored = self._has_label & ~self.seen_labelled if self.rows.leaves_those_out else self._has_label
+        return list(np.flatnonzero(scored).tolist())
 
     @cached_property
     def seen_labelled(self) -> np.ndarray:
         """Marks the labelled examples that the model was trained on."""
-        has_label = np.array([target is not None for target in self.targets])
-        return has_label & (False if self.rows.trained_on is None else self.rows.trained_on)
+        return self._has_label & (False if self.rows.trained_on is None else self.rows.trained_on)
 
     def row_counts(self) -> dict[str, float]:
         """`trained_on` and `maybe_trained_on` stand only where they put the score in doubt."""
@@ -203,9 +205,11 @@ class SentenceOutcome(Outcome):
         return {} if is_left else kind.calibrate(logits[chosen], references[chosen])
 
     def after_fitting(self, fitted: Task) -> dict[str, float]:
-        before, after = self.metrics(), self.with_task(fitted).test_metrics()
-        if fitted.fitted:
-            after["calibration_error_before"] = before["calibration_error"]
+        after = self.with_task(fitted).test_metrics()
+        if not fitted.fitted:
+            return after
+        before = self.metrics()
+        after["calibration_error_before"] = before["calibration_error"]
         if "threshold" in fitted.fitted:
             # A score on the rows that chose the threshold is optimistic.
             main = kind_of(fitted).main_metric

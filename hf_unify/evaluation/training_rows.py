@@ -13,12 +13,10 @@ from typing import Any, Self
 from zipfile import BadZipFile
 
 import numpy as np
-import pyarrow as pa
 from datasets import Dataset
 
 from ..data.cache import cache_path, replacing
 from ..data.holdout import text_hashes
-from ..data.readers.stream import BATCH_SIZE
 from ..data.source import Source
 from .outcomes import Outcome
 
@@ -27,8 +25,7 @@ TRAINING_ROWS = "training_rows.npz"
 
 def example_hashes(examples: Dataset) -> np.ndarray:
     columns = [name for name in ("text", "text_pair") if name in examples.column_names]
-    batches = examples.with_format("arrow")[:].select(columns).to_batches(BATCH_SIZE)
-    return text_hashes(pa.Table.from_batches([batch]) for batch in batches)
+    return text_hashes([examples.with_format("arrow")[:].select(columns)])
 
 
 def _cached(checksum: str, cache_dir: str | None) -> Path:

@@ -79,7 +79,7 @@ class Predictor:
         wanted = 2 if kind_of(saved).reads_spans else len(saved.text_columns or task.text_columns or ())
         if task.text_columns and len(task.text_columns) != wanted:
             raise UsageError(f"Task {task.name!r} reads {wanted} text columns, but got {listing(task.text_columns)}.")
-        return kind_of(task).settle({}, {})
+        return kind_of(task).settle({})
 
     def predict(
         self, task: str | None, inputs: Iterable[Any], top_k: int = 1, threshold: float | None = None

@@ -12,7 +12,6 @@ from datasets import Dataset
 
 from ..data.holdout import text_hashes
 from ..data.prepare import TaskData
-from ..data.readers.stream import BATCH_SIZE
 from ..modeling.errors import listing
 from ..modeling.kinds.cells import is_blank
 from ..modeling.kinds.table import kind_of
@@ -38,9 +37,7 @@ class _Texts:
             self.sides = self.sides[1:]
 
     def hashes(self, column: str) -> np.ndarray:
-        return text_hashes(
-            pa.Table.from_batches([batch]) for batch in self.table.select([column]).to_batches(BATCH_SIZE)
-        )
+        return text_hashes([self.table.select([column])])
 
     def found_in(self, other: "_Texts") -> np.ndarray:
         """Marks the rows that `other` holds too: the whole pair where both have pairs, and else any one text."""

@@ -44,7 +44,7 @@ def settle_labels(task: Task, main: LabelCells) -> Task:
         if len(main.columns) > 1 and not isinstance(kind_of(task), LabelledKind):
             raise UsageError("Several label columns need kind: multi_label. Otherwise make each a task of its own.")
         # Weights by class read every cell, and this way a bad one is reported with its row.
-        unweighted = kind_of(replace(task, class_weight=None)).settle(counts, {})
+        unweighted = kind_of(replace(task, class_weight=None)).settle(counts)
     except UsageError as error:
         raise UsageError(f"Task {task.name!r}, {main.rows.place}: {error}") from None
     if task.kind == "multi_label" and not main.names and not task.labels:
@@ -52,7 +52,7 @@ def settle_labels(task: Task, main: LabelCells) -> Task:
     if task.class_weight is None:
         return unweighted
     main.targets(unweighted)
-    return kind_of(replace(unweighted, class_weight=task.class_weight)).settle(counts, {})
+    return kind_of(replace(unweighted, class_weight=task.class_weight)).settle(counts)
 
 
 def refuse_scores_outside_range(task: Task, training: LabelCells) -> None:
@@ -92,8 +92,9 @@ def _refuse_stray_word(main: LabelCells, counts: dict[Cell, int]) -> None:
 
 def _refuse_constant_labels(task: Task, main: LabelCells) -> None:
     """Such a task scores well on nothing, and is the sign of cells that were misread."""
-    everywhere = set.intersection(*[set(target) for target in main.targets(task) if target] or [set()])
-    is_on_every_row = all(main.targets(task)) and (main.codes >= 0).sum() >= _ROWS_THAT_TELL
+    targets = main.targets(task)
+    everywhere = set.intersection(*[set(target) for target in targets if target] or [set()])
+    is_on_every_row = all(targets) and (main.codes >= 0).sum() >= _ROWS_THAT_TELL
     if len(everywhere) == len(task.labels or ()) or (everywhere and is_on_every_row):
         names = listing((task.labels or [])[at] for at in sorted(everywhere))
         raise UsageError(

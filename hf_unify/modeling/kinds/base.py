@@ -46,7 +46,7 @@ class Kind(ABC):
     def main_metric(self) -> str:
         return self.task.metric or self.metric_names[0]
 
-    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
+    def settle(self, training: CellCounts) -> Task:
         """The task, with its labels or range worked out from the data where the user gave none."""
         return self.task
 
@@ -134,7 +134,7 @@ class LabelledKind(SentenceKind):
     def width(self) -> int:  # type: ignore[override]
         return len(self.labels)
 
-    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
+    def settle(self, training: CellCounts) -> Task:
         labels, values = self.task.labels or self.labels_in(training), self.task.label_values
         if self.task.labels and not values and not self.task.open_labels and self._are_indices(training):
             values = [str(index) for index in range(len(labels))]

@@ -20,8 +20,8 @@ class Binary(ThresholdedKind, SingleLabelKind):
     asks_each_label = False
     keys = (*ThresholdedKind.keys, "positive_label")
 
-    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
-        task = super().settle(training, validation)
+    def settle(self, training: CellCounts) -> Task:
+        task = super().settle(training)
         labels = task.labels or []
         if len(labels) != 2:
             raise UsageError(
@@ -30,7 +30,7 @@ class Binary(ThresholdedKind, SingleLabelKind):
             )
         if not self.task.labels:
             ordered = labels if task.positive_label == labels[1] else labels[::-1]
-            return Binary(replace(self.task, labels=ordered)).settle(training, validation)
+            return Binary(replace(self.task, labels=ordered)).settle(training)
         if self.task.positive_label is not None and task.positive_label != labels[1]:
             raise UsageError(
                 f"A binary task's labels are [no, yes], so its positive label is {labels[1]!r}. "

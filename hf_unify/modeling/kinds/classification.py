@@ -26,8 +26,8 @@ class Classification(SingleLabelKind):
         of_scale = ("off_by_one",) if self.task.ordered else ()
         return ("accuracy", *of_one_class, "macro_f1", "micro_f1", "matthews_correlation", *of_scale)
 
-    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
-        task = super().settle(training, validation)
+    def settle(self, training: CellCounts) -> Task:
+        task = super().settle(training)
         if task.ordered is not None:
             return task
         steps = [parse_number(value) for value in task.label_values or task.labels or []]

@@ -22,10 +22,10 @@ class ThresholdedKind(LabelledKind):
 
     keys: tuple[str, ...] = (*LabelledKind.keys, "positive_weight", "threshold", "logit_shift")
 
-    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
+    def settle(self, training: CellCounts) -> Task:
         if self.task.threshold is not None and not 0 <= self.task.threshold <= 1:
             raise UsageError(f"threshold is a probability, from 0 to 1, but is {self.task.threshold}.")
-        return super().settle(training, validation)
+        return super().settle(training)
 
     def sigmoid_losses(self, logits: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
         positive_weight = logits.new_full((), self.task.positive_weight or 1.0)

@@ -38,7 +38,7 @@ class Regression(SentenceKind):
     defaults = SentenceKind.defaults | {"loss": "l1", "bounded": True}
     keys = (*SentenceKind.keys, "range", "loss", "bounded", "decimal_mark")
 
-    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
+    def settle(self, training: CellCounts) -> Task:
         if self.task.loss is not None:
             require_choice("loss", self.task.loss, _LOSSES)
         if self.task.range is not None:

@@ -49,8 +49,8 @@ class SingleLabelKind(LabelledKind):
         stated = stated_yes(self.labels)
         return 1 if stated is None else stated
 
-    def settle(self, training: CellCounts, validation: CellCounts) -> Task:
-        settled = type(self)(super().settle(training, validation))
+    def settle(self, training: CellCounts) -> Task:
+        settled = type(self)(super().settle(training))
         positive = settled.chosen_positive(training)
         return settled.task if positive is None else replace(settled.task, positive_label=settled.labels[positive])
 

@@ -1,7 +1,5 @@
 """A span of the context, or no answer."""
 
-from typing import Any
-
 import torch
 from torch.nn import functional as F
 
@@ -10,13 +8,12 @@ from .base import Kind
 
 class Span(Kind):
     metric_names = ("f1", "exact")
-    defaults: dict[str, Any] = {
+    defaults = Kind.defaults | {
         "max_seq_length": 384,
         "max_question_length": 64,
         "max_answer_length": 30,
         "span_head": "linear",
     }
-    defaults |= {"weight": 1.0}
     keys = (
         "threshold",
         "span_head",

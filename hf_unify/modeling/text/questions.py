@@ -57,7 +57,7 @@ def asked_task(
         range=list(ends or (0, 1)),
     )
     # One label is enough to ask whether it applies.
-    return task if kind == "multi_label" and len(task.labels or []) == 1 else kind_of(task).settle({}, {})
+    return task if kind == "multi_label" and len(task.labels or []) == 1 else kind_of(task).settle({})
 
 
 def question_texts(task: Task, phrasing: int = 0) -> tuple[tuple[str, tuple[int, int]], ...]:

@@ -11,13 +11,13 @@ from tempfile import mkdtemp
 from ...evaluation.training_rows import TRAINING_ROWS
 from ...modeling.errors import UsageError, first_line
 from ...modeling.hub.card_file import CARD
-from ...modeling.hub.pushing import checkpoint_files
 from .own_files import (
     CONFIG,
     STAGING,
     discard,
     empty_staging,
     holds_model,
+    model_files,
     move_in,
     own_files,
     refuse_foreign,
@@ -50,7 +50,7 @@ def require_nothing_foreign(folder: Path) -> None:
 def discard_checkpoints(folder: Path, checkpoints: list[Path]) -> None:
     """What someone else has put in a checkpoint moves to a folder beside it."""
     for checkpoint in checkpoints:
-        own = {RESUME_STATE, *_model_files(checkpoint)}
+        own = {RESUME_STATE, *model_files(checkpoint)}
         with suppress(OSError, ValueError):
             own |= json.loads((checkpoint / RESUME_STATE).read_bytes())["sizes"].keys()
         if others := [path for path in checkpoint.iterdir() if path.name not in own]:
@@ -58,10 +58,6 @@ def discard_checkpoints(folder: Path, checkpoints: list[Path]) -> None:
             for path in others:
                 path.rename(kept / path.name)
     discard(folder, checkpoints)
-
-
-def _model_files(folder: Path) -> list[str]:
-    return [*checkpoint_files(folder), TRAINING_ROWS]
 
 
 def require_free(output_dir: str) -> None:
@@ -73,11 +69,11 @@ def require_free(output_dir: str) -> None:
 
 
 def remove_model(folder: Path) -> None:
-    remove_own(folder, _model_files(folder))
+    remove_own(folder, model_files(folder))
 
 
 def remove_results(folder: Path) -> None:
-    remove_own(folder, own_files(folder).keys() - {*_model_files(folder)})
+    remove_own(folder, own_files(folder).keys() - {*model_files(folder)})
 
 
 def not_written(what: str, folder: Path, reason: str) -> UsageError:
@@ -91,16 +87,20 @@ def not_written(what: str, folder: Path, reason: str) -> UsageError:
     )
 
 
+def carry_card(folder: Path, staging: Path) -> None:
+    """Saving keeps what a user wrote in the card that it finds."""
+    if (folder / CARD).is_file():
+        shutil.copyfile(folder / CARD, staging / CARD)
+
+
 @contextmanager
 def replacing_model(folder: Path) -> Iterator[Path]:
     """A folder to write a model into. It takes the place of the one in `folder` once all of it is there."""
     try:
         staging = empty_staging(folder)
-        if (folder / CARD).is_file():
-            # Saving keeps what a user wrote in the card that it finds.
-            shutil.copyfile(folder / CARD, staging / CARD)
+        carry_card(folder, staging)
         yield staging
     # torch, safetensors and tokenizers each have an error of their own for a failed write, the last a bare Exception.
     except Exception as error:
         raise not_written("the model", folder, first_line(error)) from error
-    move_in(staging, outdated=_model_files(folder))
+    move_in(staging, outdated=model_files(folder))

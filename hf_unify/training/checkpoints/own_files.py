@@ -36,7 +36,12 @@ def _holds(path: Path, words: str) -> bool:
 
 
 def holds_model(folder: Path) -> bool:
-    return str(_json(folder / CONFIG).get("model_type")).startswith("hf_unify") and "tasks" in _json(folder / CONFIG)
+    config = _json(folder / CONFIG)
+    return str(config.get("model_type")).startswith("hf_unify") and "tasks" in config
+
+
+def model_files(folder: Path) -> list[str]:
+    return [*checkpoint_files(folder), TRAINING_ROWS]
 
 
 def result_names(tasks: Iterable[str], stock: bool) -> list[str]:
@@ -73,7 +78,7 @@ def _signature(path: Path) -> str:
 def own_files(folder: Path) -> dict[str, str]:
     """The signature of each. A file that someone has changed since is theirs."""
     recorded = _json(folder / _RECORD)
-    shown = [*checkpoint_files(folder), TRAINING_ROWS] if holds_model(folder) else []
+    shown = model_files(folder) if holds_model(folder) else []
     shown += [] if recorded else _unrecorded_results(folder)
     names = {*recorded, *shown}
     present = {path.name: _signature(path) for path in folder.glob("*") if path.name in names and path.is_file()}
@@ -145,11 +150,15 @@ def writing_into(folder: Path) -> Iterator[Path]:
     move_in(staging)
 
 
+def require_folder(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"output_dir {folder} is a file. Name a folder.")
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """The system drops the lock when its process ends, however that happens. A thread may take it again."""
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"output_dir {folder} is a file. Name a folder.")
+    require_folder(folder)
     is_new = not folder.exists()
     lock = FileLock(folder.resolve() / _LOCK, blocking=False, is_singleton=True)
     try:

@@ -9,7 +9,7 @@ from transformers.trainer import OPTIMIZER_NAME, TRAINER_STATE_NAME
 from ...modeling.errors import UsageError
 from ..training_args import UnifyTrainingArguments
 from .output_dir import RESUME_STATE, checkpoints_in, require_free, require_nothing_foreign
-from .own_files import holds_model
+from .own_files import holds_model, require_folder
 
 
 def mark_complete(checkpoint: Path, state: dict[str, Any]) -> None:
@@ -38,8 +38,7 @@ def is_inside(checkpoint: Path, output_dir: str) -> bool:
 def resume_point(args: UnifyTrainingArguments, wanted: str | Path | bool | None) -> Path | None:
     """The checkpoint to go on from, or None for a fresh start. Refuses to replace another run's work unasked."""
     folder, word = Path(args.output_dir), str(wanted or False).lower()
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"output_dir {folder} is a file. Name a folder.")
+    require_folder(folder)
     require_nothing_foreign(folder)
     checkpoint = None if word == "false" else _latest(args) if word == "true" else _named(Path(str(wanted)))
     if checkpoint is not None and not (checkpoint / OPTIMIZER_NAME).exists():

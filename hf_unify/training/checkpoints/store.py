@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -16,10 +15,18 @@ from transformers.trainer import TRAINER_STATE_NAME
 from ...evaluation.training_rows import TRAINING_ROWS, TrainingRows
 from ...modeling.base_model import UnifyModel
 from ...modeling.errors import UsageError, first_line
-from ...modeling.hub.card_file import CARD, write_card
+from ...modeling.hub.card_file import write_card
 from ..setup.preparation import Preparation
 from ..training_args import UnifyTrainingArguments
-from .output_dir import checkpoints_in, discard_checkpoints, not_written, replacing_model, require_free, step_of
+from .output_dir import (
+    carry_card,
+    checkpoints_in,
+    discard_checkpoints,
+    not_written,
+    replacing_model,
+    require_free,
+    step_of,
+)
 from .own_files import STAGING, empty_staging, locked, require_replaceable, writing_into
 from .resuming import is_complete, is_inside, mark_complete, resume_point
 from .run_identity import Identity, require_same_run, run_identity
@@ -103,8 +110,7 @@ class CheckpointStore:
         """Renews the config and the card beside the weights."""
 
         def write(staging: Path) -> None:
-            if (self.folder / CARD).is_file():
-                shutil.copyfile(self.folder / CARD, staging / CARD)
+            carry_card(self.folder, staging)
             self.model.config.save_pretrained(staging)
             write_card(staging, self.model.config.to_dict())
 
