@@ -26,7 +26,7 @@ from scipy.special import expit
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from hf_unify import Predictor, Source
-from hf_unify.modeling.kinds.calibration import best_threshold, fit_sigmoid
+from hf_unify.modeling.kinds.sentence.calibration import best_threshold, fit_sigmoid
 
 from .workloads import BERT, banking
 

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 
 from hf_unify import Predictor
-from hf_unify.data.prepare import read_examples
 from hf_unify.metrics.squad import ScoredAnswers, span_results
-from hf_unify.modeling.kinds.span_decoding import span_answers, window_table
-from hf_unify.modeling.text.windows import make_windows
+from hf_unify.modeling.kinds.base import by_example
+from hf_unify.modeling.kinds.span.decoding import span_answer
+from hf_unify.modeling.kinds.table import kind_of
+from hf_unify.tasks.prepare import read_examples
 
 SPAN_MODEL = "deepset/roberta-base-squad2"
 _WINDOWS_TIMED = 200
@@ -27,16 +28,18 @@ def span_stages(data: Path) -> None:
     task, featurizer = predictor.model.task_named(None), predictor.model.featurizer
     rows = read_examples(task, data / "squad2/dev-v2.0.json")[0].to_dict()
     laps = [time.perf_counter()]
-    windows = make_windows(featurizer, task, task.max_seq_length or 0, rows["text"], rows["text_pair"], rows["target"])
+    kind = kind_of(task)
+    windows = kind.tokenize(featurizer, rows["text"], rows["text_pair"], rows["target"])
     laps.append(time.perf_counter())
     tables: list[Any] = [None] * len(windows["length"])
     for chosen in predictor.answerer._passes(windows["length"]):
-        question, starts, ends = ([windows[name][at] for at in chosen] for name in ("text_ids", "starts", "ends"))
         logits = torch.randn(len(chosen), windows["length"][chosen[0]], 2)
-        table = window_table(logits, [len(ids) + 3 for ids in question], starts, ends, task.max_answer_length or 0, 1)
-        for at, row in zip(chosen, table, strict=True):
-            tables[at] = row
-    answers = span_answers(np.array(tables), windows["example"], rows["text_pair"], 1)
+        part = {name: [column[at] for at in chosen] for name, column in windows.items()}
+        for at, table in zip(chosen, kind.window_outputs(logits, part, featurizer, 1), strict=True):
+            tables[at] = table
+    answers = [
+        span_answer(*one, 1) for one in zip(by_example(tables, windows["example"]), rows["text_pair"], strict=True)
+    ]
     laps.append(time.perf_counter())
     golds = [[gold["text"] for gold in target] for target in rows["target"]]
     texts, odds = [answer.spans[0].text for answer in answers], [answer.null_odds for answer in answers]

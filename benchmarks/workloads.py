@@ -8,7 +8,7 @@ from typing import Any
 from transformers import AutoTokenizer
 
 from hf_unify import Source, Task
-from hf_unify.data.prepare import prepare_tasks
+from hf_unify.tasks.prepare import prepare_tasks
 
 BERT = "google-bert/bert-base-uncased"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -41,6 +41,8 @@ def _announce(auto_config: ModuleType) -> None:
 
 
 class _AfterImport(MetaPathFinder):
+    """Waits for that one module, and then leaves."""
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name == _AUTO_CONFIG else None
         if spec is not None and spec.loader is not None:
@@ -48,6 +50,7 @@ class _AfterImport(MetaPathFinder):
 
             def run_and_announce(module: ModuleType) -> None:
                 run(module)
+                sys.meta_path.remove(self)
                 _announce(module)
 
             spec.loader.exec_module = run_and_announce  # type: ignore[method-assign]

@@ -11,10 +11,10 @@ from ..modeling.errors import UsageError, require_choice, suggestion
 from ..modeling.loading import read_config
 from ..modeling.task import Task
 from ..training.run import STAGES, Run
-from ..training.setup.warm_start import Start
+from ..training.setup.warm_start import Checkpoint
 from ..training.training_args import UnifyTrainingArguments
 from .settings import FILE_KEYS, Settings, merged, parse_command_line, read_settings
-from .stock_flags import STOCK_KEYS, in_our_terms, with_stock_defaults
+from .stock_flags import STOCK_KEYS, WITHOUT_TRAINING, in_our_terms, with_stock_defaults
 from .values import field_types, typed, typed_fields
 
 _TASK_KEYS = (field_types(Task).keys() | field_types(Source).keys()) - {"name", "fitted", "open_labels", "unread"}
@@ -117,11 +117,10 @@ def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: 
                 "There is nothing to read. Give a config with tasks, or --train_file, --dataset_name or --task_name."
             )
         settings = ({"kind": kind} if kind else {}) | settings
-        start = Start(read_config(args.model_name_or_path, args.hub_options))
+        start = Checkpoint(read_config(args.model_name_or_path, args.hub_options))
         names = [start.lone_task_name(settings.get("kind"))]
-        if is_stock and settings.get("kind") == "span" and not start.is_ours and not stages["train"]:
-            # run_qa.py abstains only under --version_2_with_negative. In training, the data shows whether to.
-            settings = {"abstains": False} | settings
+        if is_stock and not start.is_ours and not stages["train"]:
+            settings = WITHOUT_TRAINING.get(str(settings.get("kind")), {}) | settings
 
     pairs = []
     for name in names:

@@ -31,8 +31,8 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--threshold", type=float, default=1.0, help="odds above this mean no answer (default 1.0)")
     parser.add_argument("--characters", action="store_true", help="score Chinese and Japanese by character")
     options = parser.parse_args(argv)
-    from ..data.squad import read_golds
     from ..metrics.squad import score_answers
+    from ..tasks.span.answers import read_golds
 
     ids, golds = read_golds(options.gold)
     scores = score_answers(

@@ -21,6 +21,10 @@ STOCK_DEFAULTS: Settings = {
     "shuffle_before_cap": False,
     "pair_two_texts": True,
 }
+# By the kind that a script trains, where it differs from run_glue.py.
+_BY_KIND: dict[str, Settings] = {"span": {"n_best_size": 20, "doc_stride": 128}}
+# run_qa.py abstains only under --version_2_with_negative. In training, the data shows whether to.
+WITHOUT_TRAINING: dict[str, Settings] = {"span": {"abstains": False}}
 _RENAMED = {
     "evaluation_strategy": "eval_strategy",
     "no_cuda": "use_cpu",
@@ -70,8 +74,7 @@ def in_our_terms(settings: Settings) -> Settings:
 
 
 def with_stock_defaults(settings: Settings, kind: str | None) -> Settings:
-    by_script = {"n_best_size": 20, "doc_stride": 128} if kind == "span" else {"max_seq_length": 128}
+    defaults = STOCK_DEFAULTS | _BY_KIND.get(str(kind), {"max_seq_length": 128})
     if typed("load_best_model_at_end", settings.get("load_best_model_at_end", False), bool, ""):
-        by_script |= {"metric_for_best_model": "loss"}  # type: ignore[dict-item]
-    defaults = STOCK_DEFAULTS | by_script
+        defaults["metric_for_best_model"] = "loss"
     return defaults | {"head_learning_rate": settings.get("learning_rate", defaults["learning_rate"])} | settings

@@ -13,11 +13,8 @@ from ..modeling.errors import UsageError, listing
 from ..modeling.kinds.cells import is_blank, label_key, parse_number, parse_truth
 from ..modeling.task import Task
 from .names import (
-    ANSWER_NAMES,
-    CONTEXT_NAMES,
     ID_NAMES,
     LABEL_NAMES,
-    START_NAMES,
     SURE_LABEL_NAMES,
     SURE_TEXT_NAMES,
     TEXT_NAMES,
@@ -63,13 +60,6 @@ def has_columns(task: Task, column_names: Iterable[str]) -> bool:
     """Whether all of the task's saved text columns are there."""
     names = list(column_names)
     return bool(task.text_columns) and all(matching_columns(name, names) for name in task.text_columns or [])
-
-
-def input_columns(task: Task, first_batch: pa.Table, place: str) -> tuple[list[str], str | None]:
-    """A file's names for a trained task's text columns, and its id column."""
-    chooser = ColumnChooser(first_batch, place)
-    texts = chooser.texts(task, strict=False)
-    return texts, chooser.id(task, texts, strict=False)
 
 
 def require_named_columns(overrides: Mapping[str, Any], column_names: list[str], place: str) -> None:
@@ -153,11 +143,6 @@ class ColumnChooser:
     def _is_inner(self, name: str) -> bool:
         return "." in name and name.partition(".")[0] in self.names
 
-    def _answers(self) -> str | None:
-        # Haystack's annotation tool calls the answer `text`.
-        is_haystacks = self._first(START_NAMES) and self._first(["context"])
-        return self._first([*ANSWER_NAMES, *(["text"] if is_haystacks else [])])
-
     def _first(self, names: Iterable[str]) -> str | None:
         return first_column(names, self.names, self.place)
 
@@ -170,19 +155,9 @@ class ColumnChooser:
             if not (name_key(name) in keys or is_id_name(name) or is_unnamed(name) or self._is_inner(name))
         ]
 
-    def holds_spans(self, task: Task) -> bool:
-        """Whether the columns are those of extractive question answering."""
-        if task.label_column is not None and name_key(task.label_column) not in (*ANSWER_NAMES, self._answers()):
-            return False
-        answers = self._answers()
-        if answers and pa.types.is_struct(self.table[answers].type):
-            return True
-        labelled_otherwise = task.label_column is None and self._first(sorted(SURE_LABEL_NAMES))
-        if labelled_otherwise or not (self._first(["question"]) and self._first(CONTEXT_NAMES)):
-            return False
-        if answers is None:
-            return bool(self._first(["context"])) and not self._free(["question", "context", "title"])
-        return not (self.profiles[answers].cells and self.profiles[answers].is_marks)
+    def shows_kind(self, task: Task) -> bool:
+        """Whether the table is plainly one for this family, where the task names no kind."""
+        return False
 
     def texts(self, task: Task, strict: bool) -> list[str]:
         found = self._texts(task, strict)
@@ -199,9 +174,10 @@ class ColumnChooser:
         saved = _parted(task.text_columns or [], self.names)
         if saved and (strict or has_columns(task, self.names)):
             return [require_column(name, self.names, self.place, "text_columns") for name in saved]
-        if task.kind == "span":
-            context = self._first(CONTEXT_NAMES) or "context"
-            return [require_column(name, self.names, self.place, "text_columns") for name in ("question", context)]
+        return self._unnamed_texts(task, saved, strict)
+
+    def _unnamed_texts(self, task: Task, saved: list[str], strict: bool) -> list[str]:
+        """The text columns where the task names none, or where the table lacks the `saved` ones."""
         found = self._guess_texts(task)
         if saved and len(found) != len(saved) and not (task.joins_texts and self.names == found == ["text"]):
             raise UsageError(
@@ -250,8 +226,9 @@ class ColumnChooser:
             if both := set(found) & set(texts):
                 raise UsageError(f"{listing(both)} is both a text and the label. Correct label_column or text_columns.")
             return found
-        if task.kind == "span":
-            return [name] if (name := self._answers()) else []
+        return self._unnamed_labels(task, saved, texts)
+
+    def _unnamed_labels(self, task: Task, saved: list[str], texts: list[str]) -> list[str]:
         if saved:
             # Any other column may be another task's label.
             return [name for name in self._free(texts) if is_label_name(name, task.name)][:1]
@@ -274,7 +251,7 @@ class ColumnChooser:
         )
         filled = [name for name in free if self.profiles[name].cells and name not in {*parents, *_TOOLS_FIELDS}]
         marks = [name for name in filled if self.profiles[name].is_marks]
-        if len(marks) > 1 and (task.kind == "multi_label" or (task.kind is None and marks == filled)):
+        if len(marks) > 1 and self._takes_marks(task, are_all=marks == filled):
             return marks
         # A label repeats, unless it is a score.
         varied = [name for name in filled if len(self.profiles[name].distinct) > 1]
@@ -286,6 +263,10 @@ class ColumnChooser:
                 "or to a list if each is the 0/1 column of one label."
             )
         return found
+
+    def _takes_marks(self, task: Task, are_all: bool) -> bool:
+        """Whether several 0/1 columns are the task's labels. `are_all` says that no other column could be."""
+        return False
 
     def id(self, task: Task, taken: list[str], strict: bool) -> str | None:
         if task.id_column is not None:

@@ -1,10 +1,8 @@
 """One file as one task sees it, and the `Dataset` of examples that is cut from it."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,22 +10,13 @@ import pyarrow.compute as pc
 from datasets import Dataset
 
 from ..modeling.errors import UsageError, listing
-from ..modeling.kinds.base import LabelledKind
-from ..modeling.kinds.table import sentence_kind_of
+from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
 from .cache import cached_dataset, fingerprint
 from .columns import Columns, texts_of
-from .labels.label_cells import LabelCells
-from .names import first_column
 from .rows import Rows
 from .source import Source
-from .spans import checked_answers, pair_with_other_contexts
-from .squad import question_ids
 from .tally import Tally
-
-_SCORE_STRATA = 5
-# With fewer articles, holding one out would take too much.
-_MIN_ARTICLES = 3
 
 
 class Cut(NamedTuple):
@@ -43,9 +32,34 @@ class Examples(ABC):
     labelled: np.ndarray
     # Where the labels are probabilities, those of each row: (rows, labels).
     soft: np.ndarray | None = None
+    # Whether a small file can be scored by folds, and so train on all its rows.
+    may_fold = True
+    # A validation row is one that training has seen if these are the same.
+    telling_texts: tuple[str, ...] = ("text", "text_pair")
 
     def __init__(self, task: Task, rows: Rows, columns: Columns, source: Source) -> None:
         self.task, self.rows, self.columns, self.source = task, rows, columns, source
+        self.notes: list[str] = []
+
+    @classmethod
+    def read(cls, task: Task, splits: dict[str, tuple[Rows, Columns]], source: Source) -> dict[str, Self]:
+        """Each split's examples. Their `task` is settled: the first split shows what the user left open."""
+        settled = kind_of(task).settle({})
+        return {split: cls(settled, rows, columns, source) for split, (rows, columns) in splits.items()}
+
+    def trained_on(self, task: Task, targets: pa.ChunkedArray) -> Task:
+        """The task, with whatever follows from the targets that it will be trained on."""
+        return task
+
+    def summary(self, targets: pa.ChunkedArray) -> dict[str, Any]:
+        """For the data report: `label_counts` or `scores` of some targets."""
+        return {}
+
+    def warnings(self, entry: dict[str, Any]) -> Iterator[str]:
+        """What looks wrong in the task's entry of the data report."""
+        counts = entry.get("train", {}).get("label_counts", {})
+        if absent := [label for label, count in counts.items() if not count]:
+            yield f"No training row has {listing(absent)}, so the model cannot learn it. Add rows."
 
     def texts_in(self, batch: pa.Table) -> pa.Table:
         """`text`, and perhaps `text_pair`."""
@@ -137,91 +151,8 @@ class Examples(ABC):
             yield pa.Table.from_pylist(made, table.schema)
 
 
-class SentenceExamples(Examples):
-    def __init__(self, task: Task, cells: LabelCells, columns: Columns, source: Source) -> None:
-        super().__init__(task, cells.rows, columns, source)
-        self.codes, self.labelled = cells.codes, cells.codes >= 0
-        self.distinct = cells.targets(task)
-        kind = sentence_kind_of(task)
-        # A kind's target has one type, which a file without labels cannot show.
-        example = kind.read_label(kind.labels[0] if isinstance(kind, LabelledKind) else task.ends[0])
-        self.targets = pa.array(self.distinct, pa.scalar(example).type)
-        if cells.soft is not None and isinstance(kind, LabelledKind):
-            self.soft = np.zeros((len(cells.soft), len(kind.labels)), dtype=np.float32)
-            self.soft[:, [kind.label_index(name) for name in cells.names or ()]] = cells.soft
-
-    def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.Array:
-        return self.targets.take(pa.array(self.codes[used], mask=~self.labelled[used]))
-
-    def _target_key(self, role: str) -> object:
-        return fingerprint(str(self.targets.type), self.distinct, self.codes)
-
-    def strata(self) -> np.ndarray:
-        if pa.types.is_list(self.targets.type):
-            rows = np.bincount(self.codes[self.labelled], minlength=len(self.distinct)).tolist()
-            seen: Counter[int] = Counter()
-            for labels, count in zip(self.distinct, rows, strict=True):
-                seen.update(dict.fromkeys(labels, count))
-            none = max(chain(seen, [0])) + 1
-            classes = np.array([min(labels, key=seen.__getitem__, default=none) for labels in self.distinct])
-        elif pa.types.is_floating(self.targets.type):
-            scores = np.array(self.distinct)
-            bands = min(_SCORE_STRATA, 1 + len(self.codes) // 20)
-            classes = np.digitize(scores, np.quantile(scores[self.codes[self.labelled]], np.arange(1, bands) / bands))
-        else:
-            classes = np.array(self.distinct)
-        return np.append(classes, -1)[self.codes]
-
-
-class SpanExamples(Examples):
-    def __init__(self, task: Task, rows: Rows, columns: Columns, source: Source) -> None:
-        super().__init__(task, rows, columns, source)
-        self.answers = checked_answers(rows, columns, source)
-        self.labelled = self.answers["scored"].is_valid().to_numpy()
-
-    def _target_key(self, role: str) -> str:
-        return "trained" if role == "train" else "scored"
-
-    def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.ChunkedArray:
-        return self.answers[self._target_key(role)].slice(first, size).take(used - first)
-
-    def _ids(self, batch: pa.Table, first: int) -> pa.Array:
-        return pa.array(question_ids(batch, self.columns.id, first), pa.string())
-
-    def strata(self) -> np.ndarray:
-        return np.where(self.labelled, 0, -1)
-
-    def kept_together(self) -> list[list[str]]:
-        context = [self.columns.texts[1]]
-        title = first_column(["title"], self.rows.table.column_names, self.rows.place)
-        has_articles = title and len(set(texts_of(self.rows.table[title])) - {""}) >= _MIN_ARTICLES
-        return [[str(title)], context] if has_articles else [context]
-
-    def _usable(self, chosen: np.ndarray, role: str, tally: Tally) -> np.ndarray:
-        self._count(tally, "answers_moved", chosen * self.answers["moved"].to_numpy())
-        self._count(tally, "answers_not_in_context", chosen * self.answers["lost"].to_numpy())
-        ids = pa.array(question_ids(self.rows.table, self.columns.id, 0)).filter(chosen)
-        tally.add("repeated_ids", count=len(ids) - len(ids.unique()))
-        usable = super()._usable(chosen, role, tally)
-        lost = self.labelled & self.answers[self._target_key(role)].is_null().to_numpy()
-        self._count(tally, "questions_left_out", usable & lost)
-        return usable & ~lost
-
-    def _made(self, used: np.ndarray, role: str, seed: int, tally: Tally) -> list[dict[str, object]]:
-        if role == "test" or not self.source.make_unanswerable:
-            return []
-        table, (question, context) = self.rows.table, self.columns.texts
-        share = self.source.make_unanswerable
-        pairs = pair_with_other_contexts(table[context], self.answers["scored"], used, share, seed)
-        tally.add("made_unanswerable", count=len(pairs))
-        if len(pairs) < round(share * len(used)):
-            tally.remarks.append("there are too few other contexts for as many questions as make_unanswerable asks")
-        return [
-            {
-                "id": f"{question_ids(table.slice(row, 1), self.columns.id, row)[0]}-unanswerable",
-                "text": texts_of(table[question].slice(row, 1))[0],
-                "text_pair": texts_of(table[context].slice(other, 1))[0],
-                "target": [],
-            }
-            for row, other in pairs
-        ]
+def no_labels(rows: Rows, columns: Columns) -> UsageError:
+    return UsageError(
+        f"No row of {rows.place} has a label in {listing(columns.labels)}. "
+        "Correct label_column, or give the file as test_file to get predictions for it."
+    )

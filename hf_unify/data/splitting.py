@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..modeling.errors import UsageError, listing
 from .cache import cached_table, fingerprint
-from .examples import Examples, SpanExamples
+from .examples import Examples
 from .holdout import RowGroups, text_hashes
 from .names import require_column
 
@@ -63,10 +63,9 @@ def split_file(by_task: dict[str, Examples], rules: SplitRules, run_rows: int) -
         names = listing(sorted(by_task))
         raise UsageError(f"The tasks {names} share {rows.place}, and so its split. Give them one validation_fraction.")
     together = sorted({tuple(names) for examples in sharing for names in _kept_together(examples)})
-    texts = sorted({tuple(examples.columns.texts) for examples in sharing})
+    texts = sorted(str((examples.columns.texts, examples.task.text_separator)) for examples in sharing)
     strata = [examples.strata() for examples in sharing]
-    # A span task's threshold needs rows that the saved model has not seen.
-    may_fold = source.validation_fraction is None and not any(isinstance(one, SpanExamples) for one in sharing)
+    may_fold = source.validation_fraction is None and all(one.may_fold for one in sharing)
     is_small = rules.spares_small_files and any(
         _is_small(*task, run_rows) for task in zip(sharing, strata, strict=True)
     )

@@ -8,17 +8,6 @@ from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
 from .outcomes import Outcome
 
-_SPAN_KEYS = (
-    "exact_match",
-    "best_f1",
-    "best_exact",
-    "crossfit_f1",
-    "HasAns_f1",
-    "HasAns_exact",
-    "NoAns_f1",
-    "NoAns_exact",
-)
-
 
 def named_metrics(
     prefix: str, outcomes: dict[str, Outcome], metrics: dict[str, dict[str, float]], counted: list[str]
@@ -28,9 +17,9 @@ def named_metrics(
     counted = [task for task in counted if task in metrics] or list(metrics)
     if not counted:
         return named
-    hosts = [task for task in metrics if outcomes[task].task.name == task]
-    if len(hosts) == 1:
-        named |= {f"{prefix}_{key}": value for key, value in metrics[hosts[0]].items()}
+    own_heads = [task for task in metrics if outcomes[task].task.name == task]
+    if len(own_heads) == 1:
+        named |= {f"{prefix}_{key}": value for key, value in metrics[own_heads[0]].items()}
     marks, lows, highs = zip(*(_marks(outcomes[task], metrics[task]) for task in counted), strict=True)
     # Tasks may share their rows, and so their luck. The means of their intervals' ends hold also then.
     means = {
@@ -53,9 +42,8 @@ def check_best_metric(name: str, tasks: list[Task]) -> None:
     known = ["overall", "loss"]
     for task in tasks:
         kind = kind_of(task)
-        extras = _SPAN_KEYS if kind.reads_spans else ("calibration_error",) if task.labels else ()
         combined = ("combined_score",) if len(GLUE_METRICS.get(task.name, ())) > 1 else ()
-        keys = (*kind.metric_names, *extras, *combined, "loss")
+        keys = (*kind.metric_names, *kind.other_metrics, *combined, "loss")
         known += [f"{task.name}_{key}" for key in keys]
         known += keys if not task.scored_as and sum(not other.scored_as for other in tasks) == 1 else ()
     require_choice("metric_for_best_model", name.removeprefix("eval_"), known)

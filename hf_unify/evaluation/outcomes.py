@@ -1,37 +1,25 @@
 """A model's outputs for one split, as answers, scores and calibration."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import torch
 from datasets import Dataset
+from markupsafe import Markup
 
-from ..data.features import column
-from ..metrics.answer_text import has_cjk
-from ..metrics.sentence import ERRORS, compute_metrics
-from ..metrics.squad import ScoredAnswers, score_answers, span_results
-from ..modeling.answering import null_threshold
+from ..data.tokens import column, read_rows
+from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
-from ..modeling.kinds.base import Record
-from ..modeling.kinds.span_decoding import SpanAnswer, span_answers
-from ..modeling.kinds.table import kind_of, sentence_kind_of
-from ..modeling.task import Task
-from .intervals import Interval, jackknife_variance, metric_interval, share_interval
+from ..modeling.kinds.base import Record, by_example
+from ..modeling.kinds.sentence.base import SentenceKind
+from ..modeling.kinds.table import kind_of
+from ..modeling.task import ResolvedTask
+from .intervals import Interval
 
-_SHUFFLES = 5
-_FITTED_LOGITS = 2_000_000
-
-
-def _metric(name: str, predictions: np.ndarray, references: np.ndarray) -> float:
-    return compute_metrics([name], predictions, references)[name]
-
-
-def _values(dataset: Dataset, name: str) -> list[Any]:
-    return list(column(dataset, name).to_pylist())
+_ROWS_AT_ONCE, _LOGITS_AT_ONCE = 2048, 4_000_000
 
 
 @dataclass(frozen=True)
@@ -51,20 +39,26 @@ class ScoredRows:
 
 
 @dataclass
-class Outcome:
-    """`outputs` has a row for each row of `features`. Only the labelled examples are scored."""
+class Outcome(ABC):
+    """`outputs` has a row for each row of `tokens`. Only the labelled examples are scored."""
+
+    # The decimals that a score is shown with.
+    digits = 3
 
     model: UnifyModel
-    task: Task
+    task: ResolvedTask
     examples: Dataset
-    features: Dataset
+    tokens: Dataset
     outputs: np.ndarray
     top_k: int = 1
     rows: ScoredRows = field(default_factory=ScoredRows)
 
+    def values(self, name: str) -> list[Any]:
+        return list(column(self.examples, name).to_pylist())
+
     @cached_property
     def targets(self) -> list[Any]:
-        return _values(self.examples, "target")
+        return self.values("target")
 
     @cached_property
     def _has_label(self) -> np.ndarray:
@@ -101,29 +95,28 @@ class Outcome:
             ]
         )
 
-    @cached_property
-    def scored(self) -> tuple[np.ndarray, np.ndarray]:
-        """A sentence task's logits and references, for the labelled rows."""
-        logits = self.outputs if len(self.labelled) == len(self.outputs) else self.outputs[self.labelled]
-        return logits, kind_of(self.task).references([self.targets[row] for row in self.labelled])
-
     @property
     def ids(self) -> list[Any]:
-        return _values(self.examples, "id")
+        return self.values("id")
 
-    def records(self) -> list[Record]:
-        raise NotImplementedError
+    @cached_property
+    def windows(self) -> list[list[np.ndarray]]:
+        """For a kind that reads tokens, the outputs of each example's windows."""
+        return by_example(self.outputs, column(self.tokens, "example").to_pylist())
+
+    @abstractmethod
+    def records(self) -> list[Record]: ...
 
     def records_in_parts(self) -> Iterator[tuple[slice, list[Record]]]:
         """With many labels, all the records at once would take gigabytes."""
         yield slice(None), self.records()
 
+    @abstractmethod
     def metrics(self) -> dict[str, float]:
         """With the main metric's interval, `loss`, and `baseline`: the main metric of the commonest answer."""
-        raise NotImplementedError
 
-    def interval(self, metric: str, value: float) -> Interval:
-        raise NotImplementedError
+    @abstractmethod
+    def interval(self, metric: str, value: float) -> Interval: ...
 
     def intervals(self, metrics: dict[str, float], names: Iterable[str] | None = None) -> dict[str, float]:
         """`<metric>_low` and `<metric>_high`, by default for each of the kind's metrics."""
@@ -135,9 +128,9 @@ class Outcome:
 
     def mark(self, value: float) -> float:
         """A value of the main metric, on a scale where 1 is perfect."""
-        raise NotImplementedError
+        return value
 
-    def with_task(self, task: Task) -> "Outcome":
+    def with_task(self, task: ResolvedTask) -> Self:
         """The same outputs under other thresholds."""
         return replace(self, task=task)
 
@@ -152,137 +145,31 @@ class Outcome:
 
     def fit(self) -> dict[str, float]:
         """The task's threshold, temperature and shift, fitted to these rows, where it has not set them."""
-        raise NotImplementedError
+        return {}
 
-    def after_fitting(self, fitted: Task) -> dict[str, float]:
+    def after_fitting(self, fitted: ResolvedTask) -> dict[str, float]:
         """What a run reports once the task holds what `fit` gave."""
         return self.all_metrics()
 
+    def diagnosis(self) -> list[Markup]:
+        """The report's charts and tables of where the answers go wrong."""
+        return []
 
-class SentenceOutcome(Outcome):
-    def records(self) -> list[Record]:
-        return sentence_kind_of(self.task).records(self.outputs)
-
-    def records_in_parts(self) -> Iterator[tuple[slice, list[Record]]]:
-        kind = sentence_kind_of(self.task)
-        return ((part, kind.records(self.outputs[part])) for part in kind.in_parts(len(self.outputs)))
-
-    def metrics(self) -> dict[str, float]:
-        kind, (logits, references) = sentence_kind_of(self.task), self.scored
-        main = kind.main_metric
-        metrics = {name: _metric(name, *kind.metric_inputs(name, logits, references)) for name in kind.metric_names}
-        metrics |= self.intervals(metrics, [main]) | self._baselines(*kind.metric_inputs(main, logits, references))
-        # Without the weights of one run's classes, so that any run's loss on these rows can be compared with it.
-        unweighted, total = replace(self.task, class_weight=None), 0.0
-        for part in kind.in_parts(len(logits)):
-            targets = torch.tensor(references[part], dtype=kind.target_dtype)
-            total += self.model.loss(unweighted, torch.tensor(logits[part]), targets).item() * len(targets)
-        metrics["loss"] = total / len(logits)
-        error = kind.calibration_error(logits, references)
-        return metrics if error is None else metrics | {"calibration_error": error}
-
-    def _baselines(self, said: np.ndarray, truths: np.ndarray) -> dict[str, float]:
-        """`chance` is the score of the same answers on the wrong rows. On F1, even that beats the majority."""
-        kind, random = sentence_kind_of(self.task), np.random.default_rng(0)
-        constant = np.broadcast_to(kind.majority(truths), truths.shape)
-        shuffled = [_metric(kind.main_metric, random.permutation(said), truths) for _ in range(_SHUFFLES)]
-        return {"baseline": _metric(kind.main_metric, constant, truths), "chance": fmean(shuffled)}
-
-    def interval(self, metric: str, value: float) -> Interval:
-        return metric_interval(metric, value, *sentence_kind_of(self.task).metric_inputs(metric, *self.scored))
-
-    def mark(self, value: float) -> float:
-        low, high = self.task.ends
-        power = ERRORS.get(kind_of(self.task).main_metric)
-        return value if power is None else 1 - value / (high - low) ** power
-
-    def fit(self) -> dict[str, float]:
-        kind, (logits, references) = sentence_kind_of(self.task), self.scored
-        # A few values need no more rows than these, and their fit holds many copies of the logits.
-        chosen = np.sort(np.random.default_rng(0).permutation(len(logits))[: _FITTED_LOGITS // kind.width])
-        # A fit to the likeliest labels would sharpen what soft targets have taught.
-        is_left = self.rows.is_probe or "soft_target" in self.examples.column_names
-        return {} if is_left else kind.calibrate(logits[chosen], references[chosen])
-
-    def after_fitting(self, fitted: Task) -> dict[str, float]:
-        after = self.with_task(fitted).test_metrics()
-        if not fitted.fitted:
-            return after
-        before = self.metrics()
-        after["calibration_error_before"] = before["calibration_error"]
-        if "threshold" in fitted.fitted:
-            # A score on the rows that chose the threshold is optimistic.
-            main = kind_of(fitted).main_metric
-            after[f"untuned_{main}"] = before[main]
-        return after
+    def stock_files(self, stage: str, name: str) -> dict[str, Any]:
+        """What the stock script writes in the stage `eval` or `predict`: each file's text, or its JSON."""
+        return {}
 
 
-class SpanOutcome(Outcome):
-    @cached_property
-    def _contexts(self) -> list[str]:
-        return _values(self.examples, "text_pair")
-
-    @cached_property
-    def answers(self) -> list[SpanAnswer]:
-        return span_answers(self.outputs, _values(self.features, "example"), self._contexts, self.top_k)
-
-    @cached_property
-    def golds(self) -> list[list[str]]:
-        return [[gold["text"] for gold in self.targets[row]] for row in self.labelled]
-
-    @cached_property
-    def best_spans(self) -> ScoredAnswers:
-        """The labelled rows' best spans, whether or not the threshold lets them through."""
-        answers = [self.answers[row] for row in self.labelled]
-        return ScoredAnswers(
-            [answer.spans[0].text if answer.spans else "" for answer in answers],
-            self.golds,
-            [answer.null_odds for answer in answers],
-            has_cjk(text for texts in self.golds for text in texts),
-        )
-
-    @cached_property
-    def _results(self) -> tuple[dict[str, float], float | None]:
-        contexts = [self._contexts[row] for row in self.labelled]
-        metrics, threshold = span_results(self.best_spans, null_threshold(self.task), contexts)
-        baseline = score_answers([""] * len(self.golds), self.golds)[kind_of(self.task).main_metric]
-        return metrics | {"baseline": baseline, "loss": float(self.outputs[:, 0, 2].mean())}, threshold
-
-    def records(self) -> list[Record]:
-        return [answer.record(null_threshold(self.task), self.top_k) for answer in self.answers]
-
-    def metrics(self) -> dict[str, float]:
-        return self._results[0] | self.intervals(self._results[0])
-
-    def interval(self, metric: str, value: float) -> Interval:
-        scores = self.best_spans.scores(metric, null_threshold(self.task))
-        # The questions on one context tend to be right or wrong together.
-        numbers: dict[str, int] = {}
-        groups = np.array([numbers.setdefault(self._contexts[row], len(numbers)) for row in self.labelled])
-        variance = jackknife_variance(lambda kept: scores[kept].mean(), groups)
-        low, high = share_interval(self.mark(value), variance, len(scores))
-        return 100 * low, 100 * high
-
-    def mark(self, value: float) -> float:
-        return value / 100
-
-    def test_metrics(self) -> dict[str, float]:
-        kept = {
-            key: value for key, value in self.metrics().items() if not key.startswith(("best_", "tuned_", "crossfit_"))
-        }
-        if "threshold" not in self.task.fitted:
-            return kept
-        untuned = self.with_task(replace(self.task, threshold=None)).metrics()
-        return kept | {f"untuned_{key}": untuned[key] for key in kept if key.endswith(kind_of(self.task).metric_names)}
-
-    def fit(self) -> dict[str, float]:
-        threshold = self._results[1]
-        is_open = self.task.threshold is None and self.task.abstains is not False
-        return {"threshold": threshold} if threshold is not None and is_open else {}
-
-
-def outcome_of(
-    model: UnifyModel, task: Task, examples: Dataset, features: Dataset, outputs: list[np.ndarray], top_k: int = 1
-) -> Outcome:
-    outcome = SpanOutcome if kind_of(task).reads_spans else SentenceOutcome
-    return outcome(model, task, examples, features, outputs[0] if len(outputs) == 1 else np.concatenate(outputs), top_k)
+def model_outputs(
+    answerer: Answerer, task: ResolvedTask, tokens: Dataset, part: range | None = None, top_k: int = 1
+) -> np.ndarray:
+    """Those of each row in `part`. They are filled in place, as joining chunks would hold them all twice."""
+    part, kind = range(len(tokens)) if part is None else part, kind_of(task)
+    step = max(1, min(_ROWS_AT_ONCE, _LOGITS_AT_ONCE // max(1, len(task.labels))))
+    outputs = (
+        np.empty((len(part), kind.width), np.float32) if isinstance(kind, SentenceKind) else np.empty(len(part), object)
+    )
+    for at, begin in enumerate(part[::step]):
+        rows = read_rows(tokens, slice(begin, min(begin + step, part.stop)))
+        outputs[at * step : (at + 1) * step] = answerer.outputs(task, rows, top_k)
+    return outputs

@@ -15,11 +15,11 @@ from ..data.source import Source
 from ..inference.export_files import save_export
 from ..inference.exported_encoder import ExportedEncoder
 from ..inference.predictor import Predictor
-from ..modeling.base_model import UnifyModel, with_defaults
+from ..modeling.base_model import UnifyModel, longest_input
 from ..modeling.encoder.encoding import Tokens, encode
 from ..modeling.errors import UsageError, first_line, listing
 from ..modeling.kinds.table import kind_of
-from ..modeling.task import Task
+from ..modeling.task import ResolvedTask, Task
 from .quantization import SAMPLE_QUESTION, SAMPLE_SENTENCES, quantize
 from .tracing import trace
 
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 def _batch(model: UnifyModel, texts: Sequence[str], pairs: Sequence[str] | None = None) -> Tokens:
-    longest = with_defaults(Task("sample", "binary"), model.encoder.config).max_seq_length or 0
+    longest = min(256, longest_input(model.encoder.config))
     featurizer = model.featurizer
     return featurizer.pad(featurizer.sequences(featurizer.rows(texts, pairs, longest), longest))
 
@@ -49,7 +49,7 @@ def _checked_graph(model: UnifyModel) -> Any:
     return graph
 
 
-def _tasks_to_score(model: UnifyModel, given: str) -> tuple[list[Task], str]:
+def _tasks_to_score(model: UnifyModel, given: str) -> tuple[list[ResolvedTask], str]:
     """The tasks and the path in `TASK=FILE`, or in `FILE`."""
     name, equals, path = given.partition("=")
     if equals and (name in model.tasks or not os.path.exists(given)):

@@ -5,7 +5,7 @@ from pathlib import Path
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
 from ..modeling.pipelines.decision import decision_config, require_question_head
-from ..modeling.text.questions import asked_task
+from ..modeling.questions import asked_task
 
 
 def export(model: UnifyModel, folder: Path) -> str:

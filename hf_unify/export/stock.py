@@ -1,4 +1,4 @@
-"""One task as an ordinary `*ForSequenceClassification` or `*ForQuestionAnswering` checkpoint."""
+"""One task as an ordinary checkpoint, such as a `*ForSequenceClassification`."""
 
 import copy
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModelForQuestionAnswering, AutoModelForSequenceClassification, PreTrainedModel
+from transformers import AutoConfig, PreTrainedModel
 
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
@@ -15,21 +15,23 @@ from ..modeling.encoder_checks import PROBE
 from ..modeling.errors import UsageError, listing
 from ..modeling.heads.sentence import QUESTION_HEAD
 from ..modeling.hub.portable_model import open_to_readers
+from ..modeling.kinds.base import Kind, TokenKind
+from ..modeling.kinds.sentence.single_label import SingleLabelKind
 from ..modeling.kinds.table import kind_of
-from ..modeling.stock import STOCK_HEADS
+from ..modeling.stock import STOCK_HEADS, stock_auto_class, stock_logits
 from ..modeling.task import Task
 from .stock_head import Affine, label_fields, stock_layers
 
-# The largest gap allowed on the probe: in a probability, a span logit, or a score as a share of its range.
+# The largest gap allowed on the probe: in a probability, a token's logit, or a score as a share of its range.
 _TOLERANCE = 1e-3
 # In an averaging layer, the mean outweighs the token's own feature by the square of this.
 _AVERAGING_GAIN = 2.0**9
 
 
-def _with_our_encoder(auto_class: Any, model: UnifyModel, fields: dict[str, Any]) -> PreTrainedModel:
+def _with_our_encoder(model: UnifyModel, kind: Kind, fields: dict[str, Any]) -> PreTrainedModel:
     config = AutoConfig.for_model(**model.config.to_dict()["encoder_config"] | fields)
     try:
-        stock = auto_class.from_config(config, dtype=torch.float32)
+        stock = stock_auto_class(kind).from_config(config, dtype=torch.float32)
     except ValueError as error:
         raise UsageError(f"transformers has no such class for {config.model_type}") from error
     # Not strict, as only the stock encoder has a pooler. The probe would show any other gap.
@@ -41,13 +43,15 @@ def _fill(layer: nn.Module, values: Affine) -> None:
     layer.load_state_dict(values._asdict())
 
 
-def _span_model(model: UnifyModel, task: Task) -> PreTrainedModel:
-    if task.span_head != "linear":
-        raise UsageError(f"the stock span head is one linear layer, and this one is {task.span_head}")
-    stock = _with_our_encoder(AutoModelForQuestionAnswering, model, {"id2label": None, "label2id": None})
-    if not isinstance(getattr(stock, "qa_outputs", None), nn.Linear):
+def _token_model(model: UnifyModel, kind: TokenKind) -> PreTrainedModel:
+    head = model.head_of(kind.task)
+    if {name.partition(".")[0] for name in head.state_dict()} != {"output"}:
+        raise UsageError(f"the stock head is one linear layer, and this one is {kind.task.span_head}")
+    stock = _with_our_encoder(model, kind, label_fields(kind.task))
+    # ModernBERT's has a dense layer before that one.
+    if not isinstance(layer := getattr(stock, kind.stock_layer, None), nn.Linear) or hasattr(stock, "head"):
         raise UsageError(f"the head of {type(stock).__name__} is more than the one linear layer that this task has")
-    _fill(stock.qa_outputs, Affine.of(model.head_of(task).output))
+    _fill(layer, Affine.of(head.output))
     return stock
 
 
@@ -93,7 +97,7 @@ def _sentence_model(model: UnifyModel, task: Task) -> PreTrainedModel:
     largest = 0.0 if layout.norm else config.hidden_size**0.5 if averages else _largest_feature(model.encoder)
     dense, output = stock_layers(head, task, activation, layout.norm is not None, largest)
 
-    stock = _with_our_encoder(AutoModelForSequenceClassification, model, fields)
+    stock = _with_our_encoder(model, kind_of(task), fields)
     if averages:
         _make_averaging(*layers_of(stock.base_model)[-2:])
     _fill(stock.get_submodule(layout.dense), dense)
@@ -108,25 +112,23 @@ def _sentence_model(model: UnifyModel, task: Task) -> PreTrainedModel:
 @torch.no_grad()
 def _gap(model: UnifyModel, task: Task, stock: PreTrainedModel, tokenizer: Any) -> float:
     """How far the stock model's answer to the probe is from ours."""
-    is_span = kind_of(task).reads_spans
-    text, *pair = PROBE if is_span or task.takes_pairs else PROBE[1:]
-    inputs = tokenizer(
-        text if is_span else model.config.text_prefix + text, *pair, truncation=True, return_tensors="pt"
-    )
-    theirs = stock(**inputs)
-    if is_span:
-        ours = UnifyModel.forward(model, **inputs, task=task.name).logits
-        return float((torch.stack([theirs.start_logits, theirs.end_logits], dim=2) - ours).abs().max())
+    kind = kind_of(task)
+    text, *pair = PROBE if kind.takes_pairs else PROBE[1:]
+    prefix = "" if kind.reads_tokens else model.config.text_prefix
+    inputs = tokenizer(prefix + text, *pair, truncation=True, return_tensors="pt")
+    logits = stock_logits(stock(**inputs))
+    if kind.reads_tokens:
+        return float((logits - UnifyModel.forward(model, **inputs, task=task.name).logits).abs().max())
     [record] = Answerer(model, "fp32").records([task], [text], pair or None)[task.name]
     if "scores" not in record:
         low, high = task.ends
-        return abs(theirs.logits.item() - record["prediction"]) / (high - low)
-    scores = theirs.logits[0].sigmoid() if task.kind == "multi_label" else theirs.logits[0].softmax(0)
+        return abs(logits.item() - record["prediction"]) / (high - low)
+    scores = logits[0].softmax(0) if isinstance(kind, SingleLabelKind) else logits[0].sigmoid()
     return float((scores - torch.tensor(list(record["scores"].values()))).abs().max())
 
 
 def _left_behind(task: Task) -> str:
-    if kind_of(task).reads_spans:
+    if kind_of(task).reads_tokens:
         threshold = "" if task.threshold is None else f", and the no-answer threshold of {task.threshold:.6g}"
         return f" It does not carry the windows ({task.max_seq_length} tokens) and their decoding{threshold}."
     if task.threshold is None:
@@ -143,7 +145,9 @@ def export(model: UnifyModel, folder: Path, task_name: str | None = None) -> str
     # So that `truncation=True` cuts a text where we do.
     tokenizer.model_max_length = task.max_seq_length
     try:
-        stock = _span_model(model, task) if kind_of(task).reads_spans else _sentence_model(model, task)
+        if (kind := kind_of(task)).stock_class is None:
+            raise UsageError(f"transformers has none for a {task.kind} task")
+        stock = _token_model(model, kind) if isinstance(kind, TokenKind) else _sentence_model(model, task)
         if not (gap := _gap(model, task, stock, tokenizer)) <= _TOLERANCE:
             raise UsageError(f"on a probe text, {type(stock).__name__} is off by {gap:.2g}")
     except UsageError as error:
@@ -154,6 +158,6 @@ def export(model: UnifyModel, folder: Path, task_name: str | None = None) -> str
     stock.save_pretrained(folder)
     open_to_readers(folder)
     tokenizer.save_pretrained(folder)
-    prefix = model.config.text_prefix if not kind_of(task).reads_spans else ""
+    prefix = model.config.text_prefix if not kind_of(task).reads_tokens else ""
     notes = _left_behind(task) + (f" Put {prefix!r} before each text." if prefix else "")
     return f"a {type(stock).__name__}, within {gap:.1g} of the model on a probe text.{notes}"

@@ -8,7 +8,7 @@ from transformers.activations import get_activation
 
 from ..modeling.errors import UsageError
 from ..modeling.heads.sentence import SentenceHead
-from ..modeling.kinds.table import sentence_kind_of
+from ..modeling.kinds.table import kind_of, sentence_kind_of
 from ..modeling.task import Task
 
 # At this scale, tanh changes a feature of 10 by 3e-5 of itself.
@@ -37,12 +37,10 @@ class Affine(NamedTuple):
 
 def _calibrated(output: Affine, task: Task) -> Affine:
     """The layer whose logits the stock pipeline turns into our scores."""
-    if task.kind == "regression":
-        low, high = task.ends
-        return output.scaled(high - low, low)
-    output = output.scaled(1 / (task.temperature or 1.0), task.logit_shift or 0.0)
-    # The softmax of (0, z) is the sigmoid of z.
-    return Affine(*(part.flip(0) for part in output.padded(2))) if task.kind == "binary" else output
+    kind = sentence_kind_of(task)
+    output = output.scaled(*kind.stock_scaling())
+    # One logit z for two labels: the softmax of (0, z) is its sigmoid.
+    return Affine(*(part.flip(0) for part in output.padded(2))) if len(kind.labels) > kind.width else output
 
 
 def _through(activation: str, linear: Affine, largest_feature: float) -> tuple[Affine, Affine]:
@@ -70,7 +68,7 @@ def stock_layers(
     head: SentenceHead, task: Task, activation: str, has_norm: bool, largest_feature: float
 ) -> tuple[Affine, Affine]:
     """The stock dense and output layers. A `UsageError` gives the reason where there are none."""
-    output, is_bounded = Affine.of(head.output), task.kind == "regression" and task.bounded
+    output, is_bounded = Affine.of(head.output), bool(task.bounded)
     if has_norm != isinstance(head.norm, nn.LayerNorm):
         raise UsageError("the stock head of this encoder normalises its features, and this head does not")
     if is_bounded and (head.layers or activation != "tanh"):
@@ -89,10 +87,7 @@ def stock_layers(
 
 def label_fields(task: Task) -> dict[str, object]:
     """What the stock config needs, for its pipeline to name and scale the logits as we do."""
-    labels = getattr(sentence_kind_of(task), "labels", [task.name])
-    problems = {"regression": "regression", "multi_label": "multi_label_classification"}
-    return {
-        "id2label": dict(enumerate(labels)),
-        "label2id": {label: index for index, label in enumerate(labels)},
-        "problem_type": problems.get(str(task.kind), "single_label_classification"),
-    }
+    kind = kind_of(task)
+    labels = kind.labels or ([] if kind.reads_tokens else [task.name])
+    names = {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
+    return {key: value or None for key, value in names.items()} | {"problem_type": getattr(kind, "problem_type", None)}

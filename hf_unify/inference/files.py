@@ -6,7 +6,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ..data.columns import has_columns, input_columns, require_named_columns, texts_of
+import pyarrow as pa
+
+from ..data.columns import has_columns, require_named_columns, texts_of
 from ..data.readers.stream import BATCH_SIZE, paths_of, stream_rows
 from ..data.source import Source
 from ..data.tally import Tally
@@ -15,6 +17,7 @@ from ..modeling.errors import UsageError, listing
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.table import kind_of, unused_keys
 from ..modeling.task import Task
+from ..tasks.families import columns_class
 from .predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -41,6 +44,13 @@ def _fitting_names(predictor: Predictor, column_names: list[str], place: str, te
     return fitting
 
 
+def input_columns(task: Task, first_batch: pa.Table, place: str) -> tuple[list[str], str | None]:
+    """A file's names for a trained task's text columns, and its id column."""
+    chooser = columns_class(task)(first_batch, place)
+    texts = chooser.texts(task, strict=False)
+    return texts, chooser.id(task, texts, strict=False)
+
+
 def predict_file(
     predictor: Predictor,
     names: list[str] | None,
@@ -55,13 +65,13 @@ def predict_file(
     if output != "-" and target.exists() and any(one.exists() and target.samefile(one) for one in paths_of(path)):
         raise UsageError(f"--output would replace the input, {path}. Name another file.")
     tally = Tally()
-    labels = sum(len(task.labels or ()) for task in predictor.tasks.values())
+    labels = sum(len(task.labels) for task in predictor.tasks.values())
     batches = stream_rows(path, source, max(1, min(BATCH_SIZE, _SCORES_AT_ONCE // max(1, labels))), tally)
     first = next(batches)
     require_named_columns(overrides, first.column_names, path)
     names = names or _fitting_names(predictor, first.column_names, path, overrides.get("text_columns"))
     saved = [predictor.model.task_named(name) for name in names]
-    if top_k > 1 and not any(kind_of(task).reads_spans for task in saved):
+    if top_k > 1 and not any("max_answer_length" in kind_of(task).keys for task in saved):
         raise UsageError("top_k lists the answers of a span task. Remove it: other records have every label's score.")
     # A setting goes to the tasks that have a use for it. If none has, the first refuses it.
     unused = [unused_keys(replace(task, **overrides)) for task in saved]

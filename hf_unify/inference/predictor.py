@@ -14,13 +14,14 @@ from ..modeling.base_model import UnifyModel
 from ..modeling.encoder.bert_layers import fuse_layers
 from ..modeling.errors import UsageError, first_line, listing, require_choice
 from ..modeling.heads.sentence import QUESTION_HEAD
+from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.table import kind_of, unused_keys
 from ..modeling.loading import hub_options
 from ..modeling.models import load_model
-from ..modeling.task import OVERRIDABLE, Task
-from ..modeling.text.inputs import input_rows, split_inputs
-from ..modeling.text.questions import asked_task
+from ..modeling.questions import asked_task
+from ..modeling.task import OVERRIDABLE, ResolvedTask, Task
+from ..tasks.families import outcome_class
 from .export_files import export_config, load_export
 
 if TYPE_CHECKING:
@@ -63,23 +64,23 @@ class Predictor:
         return cls(model.to(device), precision, batch_size)
 
     @property
-    def tasks(self) -> dict[str, Task]:
+    def tasks(self) -> dict[str, ResolvedTask]:
         return self.model.tasks
 
-    def task_with(self, name: str | None, **overrides: Any) -> Task:
+    def task_with(self, name: str | None, **overrides: Any) -> ResolvedTask:
         """A task, with other values for what may differ from training."""
         saved = self.model.task_named(name)
         if not overrides:
             return saved
         for key in overrides:
             require_choice("setting to override", key, OVERRIDABLE)
-        task = self.model.complete(replace(saved, **overrides))
+        task = self.model.resolve(replace(saved, **overrides))
         if unused := sorted(unused_keys(task) & overrides.keys()):
             raise UsageError(f"{listing(unused)} has no effect on {task.name!r}, a {task.kind} task. Remove it.")
-        wanted = 2 if kind_of(saved).reads_spans else len(saved.text_columns or task.text_columns or ())
+        wanted = 2 if kind_of(saved).takes_pairs else len(saved.text_columns or task.text_columns or ())
         if task.text_columns and len(task.text_columns) != wanted:
             raise UsageError(f"Task {task.name!r} reads {wanted} text columns, but got {listing(task.text_columns)}.")
-        return kind_of(task).settle({})
+        return self.model.resolve(kind_of(task).settle({}))
 
     def predict(
         self, task: str | None, inputs: Iterable[Any], top_k: int = 1, threshold: float | None = None
@@ -120,7 +121,7 @@ class Predictor:
         """
         if QUESTION_HEAD not in self.model.heads:
             raise UsageError("Only a model trained with architecture: qa_head can be asked new questions.")
-        task = self.model.complete(replace(asked_task(question, labels, kind, range), threshold=threshold))
+        task = self.model.resolve(replace(asked_task(question, labels, kind, range), threshold=threshold))
         if "threshold" in unused_keys(task):
             raise UsageError('threshold is for a yes-or-no question, or for kind="multi_label". Remove it.')
         return self.answerer.records([task], *split_inputs(task, inputs))[task.name]
@@ -130,11 +131,11 @@ class Predictor:
     ) -> dict[str, float]:
         """The task's metrics on a labelled file, Dataset or DataFrame. `overrides` are as for `task_with`."""
         # These take seconds to import, and prediction needs none of them.
-        from ..data.features import model_outputs, tokenize
-        from ..data.prepare import read_examples
         from ..data.source import Source
-        from ..evaluation.outcomes import outcome_of
+        from ..data.tokens import tokenize
+        from ..evaluation.outcomes import model_outputs
         from ..evaluation.training_rows import TrainingRows
+        from ..tasks.prepare import read_examples
 
         chosen = self.task_with(task, **overrides)
         self.answerer.require_trained(chosen)
@@ -144,10 +145,12 @@ class Predictor:
                 f"No row has a label for task {chosen.name!r}, which reads them from {chosen.label_column!r}, so there "
                 "is nothing to score. Set label_column."
             )
-        features = tokenize(examples, chosen, self.model.featurizer, source or Source())
-        outcome = outcome_of(self.model, chosen, examples, features, model_outputs(self.answerer, chosen, features))
+        tokens = tokenize(examples, chosen, self.model.featurizer, source or Source())
+        outcome = outcome_class(chosen)(
+            self.model, chosen, examples, tokens, model_outputs(self.answerer, chosen, tokens)
+        )
         known = TrainingRows.of_checkpoint(self.model.name_or_path, self.model.config.to_dict())
-        counted = {} if kind_of(chosen).reads_spans else {"total": counts["labelled"]}
+        counted = {"total": counts["labelled"]}
         if trained_on := int(known.judged(outcome, leaves_out=False).seen_labelled.sum()):
             logger.warning(
                 "The model was trained on %s of these rows, so new rows will score lower.", f"{trained_on:,}"

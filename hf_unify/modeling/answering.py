@@ -13,13 +13,12 @@ from .base_model import UnifyModel
 from .encoder.encoding import Reads, Tokens, encode
 from .encoder.precision import autocast, native_precision
 from .errors import UsageError
-from .kinds.base import Record
-from .kinds.span_decoding import SpanAnswer, span_answers, window_table
+from .kinds.base import Record, Texts, TokenKind, by_example
+from .kinds.sentence.base import SentenceKind
 from .kinds.table import kind_of, sentence_kind_of
+from .questions import QuestionsOf, question_texts
 from .task import Task
-from .text.featurizer import Joined, Rows
-from .text.questions import QuestionsOf, question_texts
-from .text.windows import make_windows
+from .text.featurizer import Joined, TokenRows
 
 # Tokens in a pass: on a CPU, few enough to stay in its cache.
 _CPU_TOKENS, _DEVICE_TOKENS = 2048, 32768
@@ -29,7 +28,7 @@ _SEQUENCES_AT_ONCE = 8192
 _KEPT_QUESTION_SETS = 64
 
 
-def rows_between(rows: Rows, begin: int, end: int) -> Rows:
+def rows_between(rows: TokenRows, begin: int, end: int) -> TokenRows:
     return {name: column[begin:end] for name, column in rows.items()}
 
 
@@ -90,30 +89,30 @@ class Answerer:
                     found[index] = feature[: len(sequences[index][0])] if reads == "tokens" else feature
         return found
 
-    def features(self, task: Task, rows: Rows) -> list[torch.Tensor]:
+    def features(self, task: Task, rows: TokenRows) -> list[torch.Tensor]:
         """What the head reads of each row: (sequences, ...) for a sentence task, (length, width) for a window."""
         reads = self.model.head_of(task).reads
         found = self._features_of(self.model.sequences(task, rows), reads)
         return found if reads == "tokens" else list(torch.stack(found).split(len(self.model.prefixes(task))))
 
-    def asking(self, task: Task, phrasing: int = 0) -> dict[str, torch.Tensor]:
+    def question_inputs(self, task: Task, phrasing: int = 0) -> dict[str, torch.Tensor]:
         """What the head needs beside the text: in the shared layout, the encoded questions."""
-        return {} if kind_of(task).reads_spans else self._asking_all([task], phrasing)[0]
+        return {} if kind_of(task).reads_tokens else self._question_inputs([task], phrasing)[0]
 
-    def _asking_all(self, tasks: Sequence[Task], phrasing: int = 0) -> list[dict[str, torch.Tensor]]:
-        if not getattr(self.model, "shares_text", False):
+    def _question_inputs(self, tasks: Sequence[Task], phrasing: int = 0) -> list[dict[str, torch.Tensor]]:
+        if not self.model.shares_text:
             return [{} for _ in tasks]
         kept, keys = self.question_features, [question_texts(task, phrasing) for task in tasks]
         if new := {key: task for key, task in zip(keys, tasks, strict=True) if key not in kept}:
             with self.running():
                 encoded = self.model.encode_questions(QuestionsOf("together", tasks=list(new.values())), phrasing)
             kept.update(zip(new, encoded.split([len(key) for key in new]), strict=True))
-        asking = [{"question_features": kept[key]} for key in keys]
+        questions = [{"question_features": kept[key]} for key in keys]
         for key in list(kept)[:-_KEPT_QUESTION_SETS]:
             del kept[key]
-        return asking
+        return questions
 
-    def _sentence_features(self, tasks: Sequence[Task], rows: Rows, reads: Reads) -> list[torch.Tensor]:
+    def _sentence_features(self, tasks: Sequence[Task], rows: TokenRows, reads: Reads) -> list[torch.Tensor]:
         """(sequences, ...) for each task. The sequences of all of them are batched together."""
         if "features" in rows:
             return [torch.cat(rows["features"]).to(self.model.device)] * len(tasks)
@@ -121,17 +120,17 @@ class Answerer:
         found = torch.stack(self._features_of(list(chain.from_iterable(by_task)), reads))
         return list(found.split([len(sequences) for sequences in by_task]))
 
-    def sentence_logits(self, tasks: Sequence[Task], rows: Rows) -> list[np.ndarray]:
+    def sentence_logits(self, tasks: Sequence[Task], rows: TokenRows) -> list[np.ndarray]:
         """(rows, width) for each task. Sequences that several tasks have in common are encoded once."""
         longest = max(rows["length"], default=0)
         sharing: dict[Any, list[int]] = {}
         for at, task in enumerate(tasks):
             self.require_trained(task)
             alone = self.model.prefixes(task) != [None]
-            sharing.setdefault((at,) if alone else min(longest, task.max_seq_length or 0), []).append(at)
+            sharing.setdefault((at,) if alone else min(longest, kind_of(task).max_length), []).append(at)
         leaders = [tasks[group[0]] for group in sharing.values()]
         reads: Reads = "first" if all(self.model.head_of(task).reads == "first" for task in tasks) else "summary"
-        asking = self._asking_all(tasks)
+        questions = self._question_inputs(tasks)
 
         parts = [[np.zeros((0, sentence_kind_of(task).width), dtype=np.float32)] for task in tasks]
         step = max(1, _SEQUENCES_AT_ONCE // sum(len(self.model.prefixes(leader)) for leader in leaders))
@@ -140,14 +139,14 @@ class Answerer:
             with self.running():
                 for group, features in zip(sharing.values(), by_group, strict=True):
                     for at in group:
-                        parts[at].append(self.model.score(tasks[at], features, **asking[at]).float().cpu().numpy())
+                        parts[at].append(self.model.score(tasks[at], features, **questions[at]).float().cpu().numpy())
         if not all(np.isfinite(chunk).all() for chunks in parts for chunk in chunks):
             raise UsageError(
                 f"The model's outputs are not finite in {self.precision}. Its weights are damaged, or need fp32."
             )
         return [np.concatenate(chunks) for chunks in parts]
 
-    def _window_logits(self, task: Task, windows: Rows) -> Iterator[tuple[list[int], torch.Tensor]]:
+    def _window_logits(self, task: Task, windows: TokenRows) -> Iterator[tuple[list[int], torch.Tensor]]:
         if "features" not in windows:
             for chosen, hidden, tokens in self._encoded(self.model.sequences(task, windows), "tokens"):
                 yield chosen, self.model.score(task, hidden, tokens.attention_mask)
@@ -156,50 +155,41 @@ class Answerer:
             hidden, mask = pad_features([windows["features"][index] for index in chosen])
             yield chosen, self.model.score(task, hidden.to(self.model.device), mask.to(self.model.device))
 
-    def window_tables(self, task: Task, windows: Rows, top_k: int = 1) -> np.ndarray:
-        """Each window's `window_table`, with its loss in the third cell of the first row."""
+    def outputs(self, task: Task, rows: TokenRows, top_k: int = 1) -> np.ndarray:
+        """For each row, a sentence task's logits, or what the kind keeps of a window's."""
+        kind = kind_of(task)
+        if not isinstance(kind, TokenKind):
+            return self.sentence_logits([task], rows)[0]
         self.require_trained(task)
-        tables: list[Any] = [None] * len(windows["length"])
+        outputs = np.empty(len(rows["length"]), dtype=object)
         with self.running():
-            for chosen, logits in self._window_logits(task, windows):
-                question, starts, ends, targets = (
-                    [windows[name][index] for index in chosen] for name in ("text_ids", "starts", "ends", "target")
-                )
-                begins = [self.model.featurizer.second_start(ids) for ids in question]
-                table = window_table(logits, begins, starts, ends, task.max_answer_length or 0, top_k)
-                hits = logits.float().cpu().log_softmax(1).gather(1, torch.tensor(targets)[:, None])
-                table[:, 0, 2] = -hits.mean((1, 2)).numpy()
-                for index, row in zip(chosen, table, strict=True):
-                    tables[index] = row
-        return np.array(tables)
-
-    def span_answers(
-        self, task: Task, questions: Sequence[str], contexts: Sequence[str], top_k: int = 1
-    ) -> list[SpanAnswer]:
-        if top_k < 1:
-            raise UsageError(f"top_k must be 1 or more, but is {top_k}.")
-        windows = make_windows(self.model.featurizer, task, task.max_seq_length or 0, questions, contexts)
-        return span_answers(self.window_tables(task, windows, top_k), windows["example"], contexts, top_k)
+            for chosen, logits in self._window_logits(task, rows):
+                windows = {name: [column[index] for index in chosen] for name, column in rows.items()}
+                found = kind.window_outputs(logits.float().cpu(), windows, self.model.featurizer, top_k)
+                for index, output in zip(chosen, found, strict=True):
+                    outputs[index] = output
+        return outputs
 
     def records(
-        self, tasks: Sequence[Task], texts: Sequence[str], pairs: Sequence[str] | None, top_k: int = 1
+        self, tasks: Sequence[Task], texts: Texts, pairs: Texts | None, top_k: int = 1
     ) -> dict[str, list[Record]]:
-        """Each task's record for each text or pair. For a span task, these are questions and their contexts."""
+        """Each task's record for each text or pair."""
+        if top_k < 1:
+            raise UsageError(f"top_k must be 1 or more, but is {top_k}.")
         found: dict[str, list[Record]] = {task.name: [] for task in tasks}
-        sentence_tasks = [task for task in tasks if not kind_of(task).reads_spans]
+        featurizer, kinds = self.model.featurizer, [kind_of(task) for task in tasks]
+        sharing = [kind for kind in kinds if isinstance(kind, SentenceKind)]
         for begin in range(0, len(texts), _SEQUENCES_AT_ONCE):
             part = slice(begin, begin + _SEQUENCES_AT_ONCE)
-            firsts, seconds = texts[part], None if pairs is None else pairs[part]
-            if sentence_tasks:
-                rows = self.model.featurizer.rows(
-                    firsts, seconds, max(task.max_seq_length or 0 for task in sentence_tasks)
-                )
-                for task, logits in zip(sentence_tasks, self.sentence_logits(sentence_tasks, rows), strict=True):
-                    found[task.name] += sentence_kind_of(task).records(logits)
-            for task in tasks:
-                if kind_of(task).reads_spans:
-                    answers = self.span_answers(task, firsts, seconds or [], top_k)
-                    found[task.name] += [answer.record(null_threshold(task), top_k) for answer in answers]
+            inputs = texts[part], None if pairs is None else pairs[part]
+            if sharing:
+                rows = max(sharing, key=lambda kind: kind.max_length).tokenize(featurizer, *inputs)
+                for one, logits in zip(sharing, self.sentence_logits([one.task for one in sharing], rows), strict=True):
+                    found[one.task.name] += one.records(logits)
+            for kind in (kind for kind in kinds if isinstance(kind, TokenKind)):
+                rows = kind.tokenize(featurizer, *inputs)
+                outputs = by_example(self.outputs(kind.task, rows, top_k), rows["example"])
+                found[kind.task.name] += kind.records(outputs, *inputs, top_k)
         return found
 
 
@@ -207,10 +197,3 @@ def pad_features(features: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tens
     """Windows' (length, width) features as (windows, length, width), and its mask."""
     hidden = pad_sequence(features, batch_first=True).float()
     return hidden, (torch.arange(hidden.shape[1]) < torch.tensor([len(window) for window in features])[:, None]).long()
-
-
-def null_threshold(task: Task) -> float:
-    """By how much "no answer" must beat the best span. A task that never saw such a question always answers."""
-    if task.threshold is not None:
-        return task.threshold
-    return 0.0 if task.abstains is not False else float(np.finfo(np.float32).max)

@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from inspect import signature
 from typing import Any, Self
@@ -18,10 +18,8 @@ from .configuration import UnifyConfig
 from .encoder.encoding import Tokens, allow_packing, encode, first_position, read
 from .encoder_checks import PROBE, probing, require_finite, require_own_tokenizer, require_reading
 from .errors import UsageError, listing, require_choice
-from .heads.sentence import SentenceHead
-from .heads.span_table import build_span_head
 from .hub.portable_model import PortableModel
-from .kinds.table import kind_of, sentence_kind_of
+from .kinds.table import kind_of, resolve
 from .loading import (
     hub_options,
     load_encoder,
@@ -31,14 +29,14 @@ from .loading import (
     reading_weights,
     stated_reading,
 )
-from .stock import load_stock
-from .task import Task
-from .text.featurizer import Featurizer, Joined, Rows
+from .stock import load_stock, stock_logits
+from .task import ResolvedTask, Task
+from .text.featurizer import Featurizer, Joined, TokenRows
 
 
 @dataclass
 class TaskOutput(ModelOutput):
-    """`logits` is (rows, labels), or (rows, length, 2) for a span task, or a mapping of those by task."""
+    """`logits` is (rows, labels), or (rows, length, width) for a head on tokens, or those by task."""
 
     loss: torch.Tensor | None = None
     logits: Any = None
@@ -48,13 +46,6 @@ def longest_input(encoder_config: Any) -> int:
     return int(getattr(encoder_config, "max_position_embeddings", 512) - first_position(encoder_config))
 
 
-def with_defaults(task: Task, encoder_config: Any) -> Task:
-    """The task with its kind's defaults, and a `max_seq_length` that the encoder can take."""
-    task = replace(task, **{key: value for key, value in kind_of(task).defaults.items() if getattr(task, key) is None})
-    limit = longest_input(encoder_config)
-    return replace(task, max_seq_length=min(task.max_seq_length or limit, limit))
-
-
 class UnifyModel(PortableModel):
     config_class = UnifyConfig
     base_model_prefix = "encoder"
@@ -62,6 +53,8 @@ class UnifyModel(PortableModel):
     # The loss is a batch's mean, so Trainer has to divide it by the accumulation steps.
     accepts_loss_kwargs = False
     encoder_is_frozen = False
+    # Whether the head scores a text against questions that are encoded apart from it.
+    shares_text = False
     _supports_sdpa = True
     _supports_attention_backend = True
 
@@ -86,7 +79,7 @@ class UnifyModel(PortableModel):
             allow_packing(encoder)
         # Kept here so that whatever saves or pushes the model writes a whole checkpoint.
         self.tokenizer = tokenizer
-        self.tasks: dict[str, Task] = {}
+        self.tasks: dict[str, ResolvedTask] = {}
         for saved in list(config.tasks):
             self.set_task(Task(**saved))
         self.heads = nn.ModuleDict()
@@ -139,7 +132,7 @@ class UnifyModel(PortableModel):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], *args: Any, **kwargs: Any) -> Any:
-        """Loads a checkpoint of this class, or a stock one with a trained classification or span head."""
+        """Loads a checkpoint of this class, or a stock one with a trained head."""
         name, hub = os.fspath(pretrained_model_name_or_path), hub_options(kwargs)
         model_type = read_config(name, hub).get("model_type", "")
         wants_report = kwargs.pop("output_loading_info", False)
@@ -177,8 +170,7 @@ class UnifyModel(PortableModel):
         if probe:
             with probing(model):
                 ours = model.logits(task, Tokens(*map(probe.get, Tokens._fields[:3])))
-            theirs = torch.stack(expected[:2], dim=2) if "start_logits" in expected else expected.logits
-            if not torch.allclose(ours, theirs, rtol=1e-4, atol=1e-4):
+            if not torch.allclose(ours, stock_logits(expected), rtol=1e-4, atol=1e-4):
                 raise UsageError(
                     f"{type(stock).__name__} does more than run its encoder and its head, so hf_unify would give other "
                     f"answers than {name} does. Run it with transformers, or train it here with fresh_heads."
@@ -209,15 +201,15 @@ class UnifyModel(PortableModel):
 
     def set_task(self, task: Task) -> None:
         """Adds or replaces a task's description, in the config too. It builds no head."""
-        self.tasks[task.name] = self.complete(task)
+        self.tasks[task.name] = self.resolve(task)
         self.config.tasks = [task.to_dict() for task in self.tasks.values()]
 
-    def complete(self, task: Task) -> Task:
-        return with_defaults(task, self.config.encoder_config)
+    def resolve(self, task: Task) -> ResolvedTask:
+        return resolve(task, longest_input(self.config.encoder_config))
 
-    def task_named(self, name: str | Task | None) -> Task:
+    def task_named(self, name: str | Task | None) -> ResolvedTask:
         if isinstance(name, Task):
-            return name
+            return self.resolve(name)
         if name is None and len(self.tasks) != 1:
             raise UsageError(f"Name a task: this model has {listing(self.tasks)}.")
         name = next(iter(self.tasks)) if name is None else name
@@ -234,15 +226,7 @@ class UnifyModel(PortableModel):
     def build_heads(self) -> None:
         for task in self.tasks.values():
             if self.head_key(task) not in self.heads:
-                self.heads[self.head_key(task)] = self.build_head(task)
-
-    def build_head(self, task: Task) -> nn.Module:
-        hidden_size = self.encoder.config.hidden_size
-        if kind_of(task).reads_spans:
-            return build_span_head(task, hidden_size)
-        options = {"layers": self.config.head_layers} | task.head_options
-        width = sentence_kind_of(task).width
-        return SentenceHead(hidden_size, width, self.config.head_dropout, self.config.pooling, **options)
+                self.heads[self.head_key(task)] = kind_of(task).build_head(self.encoder.config.hidden_size, self.config)
 
     def is_trained(self, task: Task) -> bool:
         return self.head_key(task) not in self.config.untrained_heads
@@ -255,23 +239,23 @@ class UnifyModel(PortableModel):
         """The question that goes before the text in each sequence that a row becomes."""
         return [None]
 
-    def sequences(self, task: Task, rows: Rows, phrasing: int = 0) -> list[Joined]:
-        return self.featurizer.sequences(rows, task.max_seq_length or 0, self.prefixes(task, phrasing))
+    def sequences(self, task: Task, rows: TokenRows, phrasing: int = 0) -> list[Joined]:
+        return self.featurizer.sequences(rows, kind_of(task).max_length, self.prefixes(task, phrasing))
 
     def loss(self, task: Task, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return kind_of(task).loss(logits.float(), labels, by_question=False)
 
     def score(
-        self, task: Task, features: torch.Tensor, mask: torch.Tensor | None = None, **asking: Any
+        self, task: Task, features: torch.Tensor, mask: torch.Tensor | None = None, **question_inputs: Any
     ) -> torch.Tensor:
         """What the task's head reads of each sequence, to its logits."""
-        if kind_of(task).reads_spans:
+        if kind_of(task).reads_tokens:
             return self.head_of(task)(features, mask)
         # Heads are too small for half precision to save time, and it would blur their probabilities.
         with torch.autocast(features.device.type, enabled=False):
             return self.head_of(task)(features.to(self.dtype))
 
-    def logits(self, task: Task, tokens: Tokens, **asking: Any) -> torch.Tensor:
+    def logits(self, task: Task, tokens: Tokens, **question_inputs: Any) -> torch.Tensor:
         return self.score(task, encode(self.encoder, tokens, self.head_of(task).reads), tokens.attention_mask)
 
     def logits_without_task(self, tokens: Tokens) -> Any:
@@ -295,21 +279,23 @@ class UnifyModel(PortableModel):
         host_mask: np.ndarray | None = None,
         features: torch.Tensor | None = None,
         return_dict: bool = True,
-        **asking: Any,
+        **question_inputs: Any,
     ) -> Any:
         """Takes a tokenizer's padded output, or the `features` that a frozen encoder gave for it.
 
         `labels` are class numbers (rows,), scores (rows,), 0/1 marks (rows, labels), or span ends (rows, 2).
         """
         if features is not None:
-            logits = self.score(self.task_named(task), features, attention_mask, **asking)
+            logits = self.score(self.task_named(task), features, attention_mask, **question_inputs)
         else:
             assert input_ids is not None, "forward needs input_ids"
             mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
             tokens = Tokens(input_ids, mask, token_type_ids, host_mask)
             unnamed = task is None and labels is None
             logits = (
-                self.logits_without_task(tokens) if unnamed else self.logits(self.task_named(task), tokens, **asking)
+                self.logits_without_task(tokens)
+                if unnamed
+                else self.logits(self.task_named(task), tokens, **question_inputs)
             )
         loss = None if labels is None else self.loss(self.task_named(task), logits, labels)
         if loss is not None and self.training:

@@ -1,5 +1,6 @@
 """The public model classes."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -8,11 +9,13 @@ from transformers.modeling_outputs import QuestionAnsweringModelOutput
 from .base_model import UnifyModel
 from .configuration import MultiHeadConfig, SpanConfig
 from .errors import UsageError, listing
+from .kinds.span.kind import Span
 from .kinds.table import kind_of
 from .loading import hub_options, read_config
 from .pipeline_access import ModelWithPipelines
 from .qa_head_model import QAHeadModel
 from .stock import stock_task
+from .task import Task
 
 # What only the stock, padded call of the encoder can take or give.
 _ENCODER_OPTIONS = ("position_ids", "inputs_embeds", "output_hidden_states", "output_attentions")
@@ -29,8 +32,12 @@ class SpanModel(ModelWithPipelines):
 
     config_class = SpanConfig
 
+    @staticmethod
+    def can_hold(tasks: Iterable[Task]) -> bool:
+        return [isinstance(kind_of(task), Span) for task in tasks] == [True]
+
     def build_heads(self) -> None:
-        if [kind_of(task).reads_spans for task in self.tasks.values()] != [True]:
+        if not self.can_hold(self.tasks.values()):
             raise UsageError(f"SpanModel holds one span task, but got {listing(self.tasks)}. Use MultiHeadModel.")
         super().build_heads()
 
@@ -73,6 +80,6 @@ def load_model(name: str, **options: Any) -> UnifyModel:
     """Any checkpoint of ours, or a stock one with a trained head, as the class that fits it."""
     saved = read_config(name, hub_options(options))
     stock = stock_task(saved)
-    for_stock = SpanModel if stock is not None and kind_of(stock).reads_spans else MultiHeadModel
+    for_stock = SpanModel if stock is not None and SpanModel.can_hold([stock]) else MultiHeadModel
     model: UnifyModel = MODELS.get(saved["model_type"], for_stock).from_pretrained(name, **options)
     return model

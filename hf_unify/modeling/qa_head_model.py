@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .base_model import with_defaults
+from .base_model import longest_input
 from .configuration import QAHeadConfig
 from .encoder.encoding import Tokens, encode
 from .encoder.packing import MASKED
@@ -15,8 +15,8 @@ from .errors import UsageError
 from .heads.sentence import QUESTION_HEAD, QuestionScorer, SentenceHead
 from .kinds.table import kind_of, sentence_kind_of
 from .pipeline_access import ModelWithPipelines
-from .task import Task
-from .text.questions import Question, pad_questions, stack_rows, stack_tokens, tokenize_questions, with_question
+from .questions import Question, pad_questions, stack_rows, stack_tokens, tokenize_questions, with_question
+from .task import ResolvedTask, Task
 
 _QUESTIONS_A_PASS = 256
 
@@ -31,14 +31,14 @@ class QAHeadModel(ModelWithPipelines):
     config_class = QAHeadConfig
 
     @property
-    def shares_text(self) -> bool:
+    def shares_text(self) -> bool:  # type: ignore[override]
         return bool(self.config.question_layout == "shared")
 
-    def complete(self, task: Task) -> Task:
-        return with_question(super().complete(task))
+    def resolve(self, task: Task) -> ResolvedTask:
+        return super().resolve(with_question(task))
 
     def head_key(self, task: Task) -> str:
-        return super().head_key(task) if kind_of(task).reads_spans else QUESTION_HEAD
+        return super().head_key(task) if kind_of(task).reads_tokens else QUESTION_HEAD
 
     def build_heads(self) -> None:
         size, options = (
@@ -57,14 +57,13 @@ class QAHeadModel(ModelWithPipelines):
         return known[1]
 
     def prefixes(self, task: Task, phrasing: int = 0) -> list[list[int]] | list[None]:
-        if self.shares_text or kind_of(task).reads_spans:
+        if self.shares_text or kind_of(task).reads_tokens:
             return [None]
         return [question.ids for question in self.questions(task, phrasing)]
 
     def _padded(self, questions: list[Question]) -> tuple[Tokens, torch.Tensor]:
         # The task's own length is for its texts.
-        longest = with_defaults(Task("question", "binary", max_seq_length=512), self.encoder.config).max_seq_length
-        tokens, focus = pad_questions(self.featurizer, questions, longest or 0)
+        tokens, focus = pad_questions(self.featurizer, questions, min(512, longest_input(self.encoder.config)))
         return tokens.to(self.device), to_device(focus, self.device)
 
     def encode_questions(self, task: Task, phrasing: int = 0) -> torch.Tensor:
@@ -77,16 +76,16 @@ class QAHeadModel(ModelWithPipelines):
 
     def loss(self, task: Task, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         # Side by side, a text's questions can compete in a softmax, which learns many labels far better.
-        by_question = not self.shares_text or (kind_of(task).asks_each_label and task.positive_weight is not None)
+        by_question = not self.shares_text or (kind_of(task).has_label_outputs and task.positive_weight is not None)
         return kind_of(task).loss(logits.float(), labels, by_question)
 
     def score(
-        self, task: Task, features: torch.Tensor, mask: torch.Tensor | None = None, **asking: Any
+        self, task: Task, features: torch.Tensor, mask: torch.Tensor | None = None, **question_inputs: Any
     ) -> torch.Tensor:
-        if kind_of(task).reads_spans:
+        if kind_of(task).reads_tokens:
             return super().score(task, features, mask)
         if self.shares_text:
-            questions = asking.get("question_features")
+            questions = question_inputs.get("question_features")
             questions = self.encode_questions(task) if questions is None else questions
             with torch.autocast(features.device.type, enabled=False):
                 return self.heads[QUESTION_HEAD](features.to(self.dtype), questions.to(self.dtype))
@@ -95,12 +94,12 @@ class QAHeadModel(ModelWithPipelines):
             raise UsageError(f"Task {task.name!r} asks {width} questions of each text, but got {len(features)} rows.")
         return super().score(task, features).view(-1, width)
 
-    def logits(self, task: Task, tokens: Tokens, **asking: Any) -> torch.Tensor:
+    def logits(self, task: Task, tokens: Tokens, **question_inputs: Any) -> torch.Tensor:
         """`phrasing` picks the wording. `asked` lists the labels to ask about; the others get a logit of no weight."""
-        if not self.shares_text or kind_of(task).reads_spans:
+        if not self.shares_text or kind_of(task).reads_tokens:
             return super().logits(task, tokens)
-        questions = self.questions(task, asking.get("phrasing", 0))
-        asked: Sequence[int] | None = asking.get("asked")
+        questions = self.questions(task, question_inputs.get("phrasing", 0))
+        asked: Sequence[int] | None = question_inputs.get("asked")
         question_tokens, focus = self._padded(questions if asked is None else [questions[label] for label in asked])
         both = stack_tokens(tokens, question_tokens, self.featurizer.pad_id)
         summaries = encode(self.encoder, both, "summary", stack_rows(tokens.attention_mask, focus))

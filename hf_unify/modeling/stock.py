@@ -1,11 +1,14 @@
-"""Taking over the trained head of a stock `*ForSequenceClassification` or `*ForQuestionAnswering` checkpoint."""
+"""Taking over the trained head of a stock checkpoint, such as a `*ForSequenceClassification`."""
 
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification, PreTrainedModel
+import transformers
+from transformers import PreTrainedModel
 
 from .errors import UsageError, listing
+from .kinds.base import Kind, TokenKind
+from .kinds.table import KINDS, kind_of
 from .loading import encoder_config_of, load_weights, read_config
 from .task import Task
 
@@ -38,8 +41,9 @@ STOCK_HEADS = {
 def stock_task(saved: dict[str, Any]) -> Task | None:
     """The task that a stock config.json describes, if it has a head that can be taken over."""
     architecture = (saved.get("architectures") or [""])[0]
-    if architecture.endswith("ForQuestionAnswering"):
-        return Task("span", kind="span")
+    for name, token_kind in KINDS.items():
+        if issubclass(token_kind, TokenKind) and architecture.endswith(f"For{token_kind.stock_class}"):
+            return Task(name, name, **token_kind.stock_fields(saved))
     if not architecture.endswith("ForSequenceClassification") or saved["model_type"] not in STOCK_HEADS:
         return None
     config, head = encoder_config_of(saved), STOCK_HEADS[saved["model_type"]]
@@ -51,6 +55,15 @@ def stock_task(saved: dict[str, Any]) -> Task | None:
         return Task("score", kind="regression", range=[0, 1], bounded=False, loss="mse", **shared)
     kind = "multi_label" if config.problem_type == "multi_label_classification" else "classification"
     return Task("label", kind=kind, labels=[config.id2label[index] for index in range(config.num_labels)], **shared)
+
+
+def stock_auto_class(kind: Kind) -> Any:
+    return getattr(transformers, f"AutoModelFor{kind.stock_class}")
+
+
+def stock_logits(output: Any) -> torch.Tensor:
+    """A stock model's, in the shape of ours."""
+    return torch.stack(output[:2], dim=2) if "start_logits" in output else output.logits
 
 
 def _weights(module: torch.nn.Module, prefix: str) -> dict[str, torch.Tensor]:
@@ -67,16 +80,14 @@ def load_stock(name: str, hub: dict[str, Any]) -> tuple[PreTrainedModel, Task, d
             f"{name} has no trained head that hf_unify can run, so its answers would be noise. Train it first: "
             "pass it as model_name_or_path, or to from_encoder."
         )
-    is_span = task.kind == "span"
-    stock, report = load_weights(
-        AutoModelForQuestionAnswering if is_span else AutoModelForSequenceClassification, name, hub
-    )
+    kind = kind_of(task)
+    stock, report = load_weights(stock_auto_class(kind), name, hub)
     if report["missing_keys"]:
         raise UsageError(f"{name} lacks the weights {listing(sorted(report['missing_keys']), 4)}. Train it first.")
-    if is_span:
-        if not isinstance(getattr(stock, "qa_outputs", None), torch.nn.Linear):
+    if isinstance(kind, TokenKind):
+        if not isinstance(layer := getattr(stock, kind.stock_layer, None), torch.nn.Linear):
             raise UsageError(f"The head of {name} is not one linear layer, so hf_unify cannot take it over.")
-        return stock, task, _weights(stock.qa_outputs, "output"), report
+        return stock, task, _weights(layer, "output"), report
     head = STOCK_HEADS[stock.config.model_type]
     weights: dict[str, torch.Tensor] = {}
     for path, prefix in ((head.dense, "layers.0"), (head.norm, "norm"), (head.output, "output")):

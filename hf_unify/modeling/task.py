@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import FrozenInstanceError, asdict, dataclass, field, replace
+from typing import Any, Self
 
 from .errors import UsageError, require_choice
 
@@ -120,4 +120,29 @@ class Task:
     def to_dict(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
         defaults = asdict(Task(self.name))
-        return {"name": self.name} | {key: value for key, value in asdict(self).items() if value != defaults[key]}
+        return {"name": self.name} | {
+            key: value for key, value in asdict(self).items() if value not in (defaults[key], [])
+        }
+
+    def without_fit(self) -> Self:
+        """Without the threshold and calibration that were fitted to earlier weights."""
+        return replace(self, fitted=[], **dict.fromkeys(self.fitted))  # type: ignore[arg-type]
+
+
+class ResolvedTask(Task):
+    """A task as a model holds it: with its kind's defaults, and frozen. A None here means that a key does not apply."""
+
+    kind: str
+    labels: list[str]
+    max_seq_length: int
+    weight: float
+
+    def __post_init__(self) -> None:
+        self.labels = self.labels or []
+        super().__post_init__()
+        self._is_frozen = True
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        if "_is_frozen" in vars(self):
+            raise FrozenInstanceError(f"A model's task is frozen. Use model.set_task(replace(task, {key}=...)).")
+        super().__setattr__(key, value)

@@ -1,18 +1,13 @@
 """The data report: what each task will see, and what looks wrong with it."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from datasets import Dataset
 
 from ..data.holdout import text_hashes
-from ..data.prepare import TaskData
-from ..modeling.errors import listing
+from ..data.prepared import PreparedTask
+from ..data.tokens import column
 from ..modeling.kinds.cells import is_blank
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
@@ -28,13 +23,11 @@ _SCORED_SPLITS = ("train", "validation")
 class _Texts:
     """The texts of one split, as numbers."""
 
-    def __init__(self, task: Task, dataset: Dataset) -> None:
-        self.table = dataset.with_format("arrow")[:]
-        columns = [name for name in ("text", "text_pair") if name in self.table.column_names]
-        self.sides = [self.hashes(name) for name in columns]
-        self.whole = self.sides[0] if len(columns) == 1 else self.sides[0] * 31 + self.sides[1]
-        if kind_of(task).reads_spans:  # A context that was trained on gives away more than a question does.
-            self.sides = self.sides[1:]
+    def __init__(self, data: PreparedTask, split: str) -> None:
+        self.table = data.splits[split].with_format("arrow")[:]
+        hashes = {name: self.hashes(name) for name in ("text", "text_pair") if name in self.table.column_names}
+        self.whole = hashes["text"] * 31 + hashes.get("text_pair", 0)
+        self.sides = [side for name, side in hashes.items() if name in data.origins[split].file.telling_texts]
 
     def hashes(self, column: str) -> np.ndarray:
         return text_hashes([self.table.select([column])])
@@ -61,7 +54,7 @@ class _Texts:
 
 
 def data_report(
-    tasks: list[TaskData],
+    tasks: list[PreparedTask],
     token_stats: dict[str, dict[str, Entry]],
     shares: dict[str, float],
     longest: int | None = None,
@@ -71,71 +64,35 @@ def data_report(
     `shares` holds each task's part of the training batches, and `longest` is the most tokens that the encoder takes.
     """
     texts = {
-        split: {data.task.name: _Texts(data.task, data.splits[split]) for data in tasks if split in data.splits}
+        split: {data.task.name: _Texts(data, split) for data in tasks if split in data.splits}
         for split in _SCORED_SPLITS
     }
     report = {}
     for data in tasks:
-        task = data.task
+        task, file = data.task, next(iter(data.origins.values())).file
         entry: Entry = {
             "kind": task.kind,
             "columns": {"text": task.text_columns, "label": task.label_column, "id": task.id_column},
         }
         for split, dataset in data.splits.items():
-            targets = dataset.with_format("arrow")["target"][:]
-            entry[split] = data.counts[split] | token_stats.get(task.name, {}).get(split, {}) | _summary(task, targets)
+            targets = column(dataset, "target").drop_null()
+            entry[split] = data.counts[split] | token_stats.get(task.name, {}).get(split, {})
+            entry[split] |= file.summary(targets) if len(targets) else {}
         labelled = [entry[split]["label_counts"] for split in data.splits if "label_counts" in entry[split]]
         entry["label_counts"] = labelled[0] if labelled else {}
         if task.name in shares:
             entry["share_of_batches"] = round(float(shares[task.name]), 4)
         entry["notes"] = list(data.notes)
         entry["warnings"] = [
-            *_label_warnings(task, entry),
+            *file.warnings(entry),
             *_range_warnings(task, entry),
-            *_length_warnings(entry, (task.max_seq_length or 0) == longest),
+            *_length_warnings(entry, kind_of(task).max_length == longest),
             *_check_duplicates(task.name, entry, texts),
             *_check_overlap(task.name, entry, texts),
             *_mixing_warnings(task.name, shares),
         ]
         report[task.name] = entry
     return report
-
-
-def _summary(task: Task, targets: pa.Array | pa.ChunkedArray) -> Entry:
-    """Rows for each label, or the spread of the scores."""
-    targets = targets.drop_null()
-    if not len(targets):
-        return {}
-    if pa.types.is_floating(targets.type):
-        scores = targets.to_numpy()
-        return {"scores": {"min": float(scores.min()), "mean": float(scores.mean()), "max": float(scores.max())}}
-    if kind_of(task).reads_spans:
-        answerable = int(np.count_nonzero(pc.list_value_length(targets).to_numpy()))
-        return {"label_counts": {"answerable": answerable, "unanswerable": len(targets) - answerable}}
-    indices = pc.list_flatten(targets) if pa.types.is_list(targets.type) else targets
-    labels = task.labels or []
-    counts = np.bincount(indices.to_numpy(), minlength=len(labels)).tolist()
-    return {"label_counts": dict(zip(labels, counts, strict=True))}
-
-
-def _label_warnings(task: Task, entry: Entry) -> Iterator[str]:
-    counts = {split: Counter(entry.get(split, {}).get("label_counts")) for split in _SCORED_SPLITS}
-    absent = {split: [label for label, count in counts[split].items() if not count] for split in _SCORED_SPLITS}
-    if not kind_of(task).reads_spans:
-        if absent["train"]:
-            yield f"No training row has {listing(absent['train'])}, so the model cannot learn it. Add rows."
-        alike = Counter(re.sub(r"[\s_.\-]", "", label).casefold() for label in task.labels or [] if label[:1].isalpha())
-        if twins := [key for key, count in alike.items() if count > 1]:
-            yield f"Spellings of {listing(twins)} that differ in punctuation are separate labels. Use one of them."
-        if "-1" in counts["train"] and "0" in counts["train"]:
-            yield "-1 is trained as a label of its own. If it stands for 'no label', leave those cells blank."
-    elif "unanswerable" in absent["train"]:
-        yield (
-            "No training question is unanswerable, so the model will never abstain. If it should, set "
-            "make_unanswerable: 0.3 to make such questions by pairing questions with other contexts."
-        )
-    elif absent["validation"]:
-        yield f"No validation question is {absent['validation'][0]}, so no threshold for abstaining can be tuned."
 
 
 def _range_warnings(task: Task, entry: Entry) -> Iterator[str]:

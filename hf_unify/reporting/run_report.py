@@ -6,7 +6,7 @@ from typing import Any
 from ..modeling.kinds.table import kind_of
 from .charts import chart, render
 from .curves import curve
-from .diagnosis import diagnose, table
+from .diagnosis import table
 from .scores import SCORE_HEADINGS, Summary, score_rows
 
 
@@ -19,6 +19,6 @@ def report_page(title: str, summary: Summary, history: Sequence[Mapping[str, Any
             chart("Loss", "step", losses, kept=kept),
             chart(f"Validation {main}", "step", {main: curve(history, f"eval_{name}_{main}")}, kept=kept),
         ]
-        sections[name] = [*curves, *diagnose(outcome)]
+        sections[name] = [*curves, *outcome.diagnosis()]
     scores = table("Scores", SCORE_HEADINGS, score_rows(summary))
     return render("report.html", title=title, summary=summary, scores=scores, sections=sections)

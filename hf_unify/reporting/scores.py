@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..evaluation.outcomes import Outcome
 from ..metrics.sentence import ERRORS
-from ..modeling.kinds.single_label import OF_ONE_CLASS
+from ..modeling.kinds.sentence.single_label import OF_ONE_CLASS
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
 
@@ -72,7 +72,7 @@ def score_rows(summary: Summary) -> list[tuple[str, ...]]:
         scored = {name: outcome for name, outcome in outcomes.items() if outcome.labelled}
         for name, outcome in scored.items():
             task, scores = outcome.task, task_scores(summary.metrics, f"{prefix}_{name}")
-            main, digits = kind_of(task).main_metric, 2 if kind_of(task).reads_spans else 3
+            main, digits = kind_of(task).main_metric, outcome.digits
             metric = f"{main} of {task.positive_label!r}" if main in OF_ONE_CLASS and task.positive_label else main
             remarks = "\n".join([outcome.describe_rows(), *_remarks(task, scores)])
             majority = f"{scores['baseline']:.{digits}f}"

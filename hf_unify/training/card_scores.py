@@ -32,7 +32,7 @@ def card_scores(prepared: Preparation, outcomes: dict[str, Outcome], metrics: di
                     "metrics": [[key, own[key]] for key in keys],
                     "intervals": {key: [own[f"{key}_low"], own[f"{key}_high"]] for key in keys if f"{key}_low" in own},
                     "rows": outcome.describe_rows(),
-                    "dataset": _hub_dataset(prepared.sources[name]) if name not in prepared.folded else None,
+                    "dataset": _hub_dataset(prepared.data[name].source) if name not in prepared.folded else None,
                 }
             )
     return scores

@@ -9,8 +9,9 @@ import numpy as np
 from datasets import Dataset
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
-from ..evaluation.outcomes import Outcome, ScoredRows, SentenceOutcome
+from ..evaluation.outcomes import Outcome, ScoredRows
 from ..modeling.base_model import UnifyModel
+from ..tasks.families import outcome_class
 from .recipe.probe import Probe
 from .setup.preparation import Preparation
 from .training_args import UnifyTrainingArguments
@@ -24,16 +25,17 @@ def _rows(dataset: Dataset, marks: np.ndarray) -> Dataset:
 
 def trial_preparation(prepared: Preparation, fold: int) -> Preparation:
     """The same run, with one fold of the training rows as its only test rows."""
-    data, features = {}, {}
-    for name, rows in prepared.split("train").items():
+    data = {}
+    for name in prepared.shares:
         entry = prepared.data[name]
-        held = np.zeros(len(rows), dtype=bool) if entry.folds is None else entry.folds == fold
-        parts = {"train": ~held, "test": held} if held.any() else {}
-        examples = {split: _rows(entry.splits["train"], marks) for split, marks in parts.items()}
-        origins = dict.fromkeys(parts, entry.origins["train"])
-        data[name] = replace(entry, splits=examples or {"train": entry.splits["train"]}, origins=origins, folds=None)
-        features[name] = {split: _rows(rows, marks) for split, marks in parts.items()} or {"train": rows}
-    return replace(prepared, data=data, features=features, is_trial=True)
+        held = np.zeros(0, dtype=bool) if entry.folds is None else entry.folds == fold
+        splits, tokens = (
+            {"train": _rows(rows, ~held), "test": _rows(rows, held)} if held.any() else {"train": rows}
+            for rows in (entry.splits["train"], entry.tokens["train"])
+        )
+        origins = dict.fromkeys(splits, entry.origins["train"])
+        data[name] = replace(entry, splits=splits, tokens=tokens, origins=origins, folds=None)
+    return replace(prepared, data=data, is_trial=True)
 
 
 def trial_arguments(args: UnifyTrainingArguments, folder: str) -> UnifyTrainingArguments:
@@ -51,12 +53,10 @@ def _outcome(
 ) -> Outcome:
     """`logits` are those of the task's training rows at `places`."""
     entry = prepared.data[name]
-    examples, features = (
-        split["train"].select(places, keep_in_memory=True) for split in (entry.splits, prepared.features[name])
-    )
+    examples, tokens = (split["train"].select(places, keep_in_memory=True) for split in (entry.splits, entry.tokens))
     rows = replace(rows, line=lambda example: entry.origins["train"].line(places[example]))
     return prepared.earlier_rows.judged(
-        SentenceOutcome(model, model.tasks[name], examples, features, logits, rows=rows)
+        outcome_class(entry.task)(model, model.tasks[name], examples, tokens, logits, rows=rows)
     )
 
 

@@ -11,21 +11,23 @@ from datasets import Dataset
 from transformers import TrainerState
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy, speed_metrics
 
-from ..data.features import column, model_outputs, tokenize
-from ..data.prepare import TaskData, read_examples
+from ..data.prepared import PreparedTask
+from ..data.tokens import column, tokenize
 from ..evaluation.metric_keys import check_best_metric, named_metrics
-from ..evaluation.outcomes import Outcome, ScoredRows, outcome_of
+from ..evaluation.outcomes import Outcome, ScoredRows, model_outputs
 from ..evaluation.training_rows import TrainingRows
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError
 from ..modeling.kinds.table import kind_of
-from ..modeling.task import Task
+from ..modeling.task import ResolvedTask
+from ..tasks.families import outcome_class
+from ..tasks.prepare import read_examples
 from .card_scores import card_scores
 from .python_tasks import TaskDatasets, by_task
 from .recipe.holding import moved_tasks
 from .setup.preparation import Preparation
-from .stock_outputs import stock_keys
+from .stock_keys import stock_keys
 from .training_args import UnifyTrainingArguments
 
 logger = logging.getLogger(__name__)
@@ -35,7 +37,7 @@ _ROWS_THAT_CHOOSE, _RARE_ROW_WORTH = 200, 4
 _CHOICE_SETTINGS = {"load_best_model_at_end", "metric_for_best_model", "early_stopping_patience"}
 
 
-def _telling_rows(data: TaskData) -> int:
+def _telling_rows(data: PreparedTask) -> int:
     """An F1 rests on the rows of the rare labels, however many others there are."""
     rows = data.splits.get("validation")
     if rows is None or not data.has_rare_labels:
@@ -96,7 +98,7 @@ class Evaluator:
             return self.frozen_answerer
         return Answerer(self.model, self.args.precision, self.args.per_device_eval_batch_size)
 
-    def task(self, name: str) -> Task:
+    def task(self, name: str) -> ResolvedTask:
         """The task whose head answers for the rows of `name`."""
         scored_as = self.prepared.data[name].task.scored_as if name in self.prepared.data else None
         return self.model.task_named(scored_as or name)
@@ -109,7 +111,7 @@ class Evaluator:
             return self._in_order(self._split_outcomes(data) | fitted)
         outcomes = {}
         for name, rows in by_task(data, list(self.prepared.data)).items():
-            task, source = self.task(name), self.prepared.sources[name]
+            task, source = self.task(name), self.prepared.data[name].source
             examples, _ = read_examples(task, rows, source)
             if outcome := self._outcome(name, examples, tokenize(examples, task, self.model.featurizer, source)):
                 # The caller chose these very rows.
@@ -130,21 +132,22 @@ class Evaluator:
         outcomes = {}
         for name in self.prepared.split(split) if names is None else names:
             data = self.prepared.data[name]
-            if outcome := self._outcome(name, data.splits[split], self.prepared.features[name][split]):
+            if outcome := self._outcome(name, data.splits[split], self.prepared.data[name].tokens[split]):
                 origin = data.origins[split]
                 what = "rows held out of the training file" if origin.is_held_out else f"{split} rows"
                 outcome = replace(outcome, rows=ScoredRows(what, origin.line))
                 outcomes[name] = self.all_rows.judged(outcome, leaves_out=self.args.recipe == "auto")
         return outcomes
 
-    def _outcome(self, name: str, examples: Dataset, features: Dataset) -> Outcome | None:
+    def _outcome(self, name: str, examples: Dataset, tokens: Dataset) -> Outcome | None:
         task, args = self.task(name), self.args
         if self.has_begun and not self.model.is_trained(task):
             logger.warning("%s: not scored, as no training step has reached its head", name)
             return None
-        begin, end = ((args.process_index + at) * len(features) // args.world_size for at in (0, 1))
-        outputs = gather_object(model_outputs(self.answerer(), task, features, range(begin, end), args.n_best_size))
-        return outcome_of(self.model, task, examples, features, outputs, args.n_best_size)
+        begin, end = ((args.process_index + at) * len(tokens) // args.world_size for at in (0, 1))
+        by_rank = gather_object([model_outputs(self.answerer(), task, tokens, range(begin, end), args.n_best_size)])
+        outputs = by_rank[0] if len(by_rank) == 1 else np.concatenate(by_rank)
+        return outcome_class(task)(self.model, task, examples, tokens, outputs, args.n_best_size)
 
     def score(
         self,
@@ -164,7 +167,7 @@ class Evaluator:
     def score_start(self) -> None:
         """Forgets an earlier training's scores, and takes those of the tasks that the checkpoint already answers."""
         self.outcomes_by_step, self.final_outcomes, self.final_metrics = {}, {}, {}
-        names = [name for name in self.prepared.split("validation") if name in self.prepared.origins]
+        names = [name for name in self.prepared.split("validation") if name in self.prepared.continued]
         outcomes = self._split_outcomes("validation", [one for one in names if self.model.is_trained(self.task(one))])
         self.start_scores = {name: one.metrics()[kind_of(one.task).main_metric] for name, one in outcomes.items()}
 

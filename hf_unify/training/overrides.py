@@ -161,8 +161,10 @@ class TrainerOverrides(Trainer):
             if self.adapters is not None and self.args.should_save:
                 self.adapters.save(staging)
 
-        rivals = gather_object([{name: sampler.rivals.tolist() for name, sampler in self.negatives.items()}])
-        checkpoint = self.store.save_checkpoint(self.state, write, rivals)
+        hard_negatives = gather_object(
+            [{name: sampler.hard_negatives.tolist() for name, sampler in self.negatives.items()}]
+        )
+        checkpoint = self.store.save_checkpoint(self.state, write, hard_negatives)
         if self.args.push_to_hub and self.uploader.takes_checkpoint:
             self.callback_handler.on_push_begin(self.args, self.state, self.control)
             self.uploader.upload_checkpoint(checkpoint, self.state.global_step)
@@ -197,8 +199,8 @@ class TrainerOverrides(Trainer):
         self.store.saved_step = self.state.global_step if resume_from_checkpoint else None
         if resume_from_checkpoint:
             checkpoint = Path(resume_from_checkpoint)
-            for name, rivals in resume_state(checkpoint)["rivals"][self.args.process_index].items():
-                self.negatives[name].rivals[:] = rivals
+            for name, hard_negatives in resume_state(checkpoint)["hard_negatives"][self.args.process_index].items():
+                self.negatives[name].hard_negatives[:] = hard_negatives
             self.store.find_best(checkpoint, self.state)
             self.state.compute_steps(self.args, max_steps)
         return position

@@ -14,7 +14,7 @@ from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError, require_choice
 from ..modeling.loading import read_config
 from ..modeling.task import Task
-from .setup.warm_start import Start, without_fit
+from .setup.warm_start import Checkpoint
 from .training_args import UnifyTrainingArguments
 
 # A Dataset, a DataFrame or a file, or a mapping of those by task.
@@ -61,7 +61,7 @@ def _pair(entry: Any) -> tuple[Task, Source]:
     task = Task(task) if isinstance(task, str) else task
     if not isinstance(task, Task) or not isinstance(source, Source):
         raise UsageError(f"Each of tasks must be a Task, a name or a (Task, Source) pair, but one is {entry!r}.")
-    return task, source
+    return Task(**task.to_dict()), source
 
 
 def task_pairs(
@@ -74,7 +74,7 @@ def task_pairs(
         if "train" in tasks and set(tasks) <= {*SPLITS, "dev", "unsupervised"}:
             raise UsageError('These are the splits of one data set, not tasks. Pass train_dataset=data["train"].')
     if not tasks and model is None:
-        start = Start(read_config(args.model_name_or_path, args.hub_options))
+        start = Checkpoint(read_config(args.model_name_or_path, args.hub_options))
         tasks = list(start.tasks) if start.is_ours and not args.fresh_heads else ["label"]
     pairs = [
         _pair(entry)
@@ -82,7 +82,7 @@ def task_pairs(
     ]
     if model is not None:
         # What the caller put in the model's own tasks holds for this run too.
-        own = {name: without_fit(task).to_dict() for name, task in model.tasks.items()}
+        own = {name: task.without_fit().to_dict() for name, task in model.tasks.items()}
         pairs = [(Task(**own.get(task.name, {}) | task.to_dict()), source) for task, source in pairs]
     for field, data in (("train_file", training), ("validation_file", validation)):
         given = by_task(data, [task.name for task, _ in pairs])

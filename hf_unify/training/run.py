@@ -1,9 +1,11 @@
 """One whole run: read, train, evaluate, predict, and write the files."""
 
+import json
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import time
+from typing import Any
 
 from ..data.source import Source
 from ..data.writers import prediction_writer
@@ -19,7 +21,6 @@ from .checkpoints.resuming import is_inside, resume_point
 from .checkpoints.store import output_lock
 from .lora import check_lora
 from .setup.preparation import Preparation, prepare
-from .stock_outputs import write_glue_predictions, write_json, write_span_files
 from .trainer import UnifyTrainer
 from .training_args import UnifyTrainingArguments
 
@@ -40,25 +41,13 @@ class Run:
 
     def prepare(self) -> Preparation:
         trains = self.stages.get("train", True)
-        adjust = _as_stock if self.is_stock else lambda task: task
-        prepared = prepare(self.args, self.tasks, trains=trains, adjust=adjust, shared_keys=self.shared_keys)
+        prepared = prepare(self.args, self.tasks, trains=trains, is_stock=self.is_stock, shared_keys=self.shared_keys)
         for data in prepared.data.values() if self.stages.get("eval") is False else ():
             data.folds = None
         for stage, split in STAGES.items():
             if self.stages.get(stage) and not (prepared.split(split) or (stage == "eval" and prepared.folded)):
                 raise UsageError(f"--do_{stage} needs {split} data. Give a {split}_file.")
         return prepared
-
-
-def _as_stock(task: Task) -> Task:
-    """run_glue.py gives two classes a logit each, and regresses the raw score with a squared error."""
-    if task.kind == "multi_label" and task.metric == "f1":
-        return replace(task, metric="micro_f1")
-    if task.kind == "binary":
-        return replace(task, kind="classification")
-    if task.kind != "regression" or task.bounded:
-        return task
-    return replace(task, range=[0, 1], bounded=False, loss=task.loss or "mse")
 
 
 def execute(run: Run) -> Summary | None:
@@ -84,8 +73,7 @@ def _execute(run: Run) -> Summary | None:
         _clear_earlier_run(trainer, resume)
     # Beside a trained model, the report that stands is that of its training data.
     if args.should_save and (prepared.shares or not holds_model(folder)):
-        with writing_into(folder) as staging:
-            write_json(staging / "data_report.json", prepared.report)
+        _write_files(folder, {"data_report.json": prepared.report})
     if prepared.shares:
         _train(trainer, resume)
 
@@ -101,18 +89,24 @@ def _execute(run: Run) -> Summary | None:
         trainer.save_metrics("eval", metrics)
         # The page goes with the saved model, so it has the thresholds that were fitted.
         summary.add("eval", {name: one.with_task(evaluator.task(name)) for name, one in outcomes.items()}, metrics)
-        for outcome in outcomes.values() if run.is_stock and args.should_save else ():
-            with writing_into(folder) as staging:
-                write_span_files(staging, "eval", outcome)
+        for name, outcome in outcomes.items() if run.is_stock and args.should_save else ():
+            _write_files(folder, outcome.stock_files("eval", name))
     if run.stages.get("predict", True) and prepared.split("test"):
         summary.add("predict", *_predict(trainer, run.is_stock))
     if args.should_save and "eval" in summary.outcomes:
         page = report_page(args.run_name or folder.resolve().name, summary, trainer.state.log_history)
-        with writing_into(folder) as staging:
-            (staging / "report.html").write_text(page, encoding="utf-8")
+        _write_files(folder, {"report.html": page})
     if args.push_to_hub and prepared.shares:
         trainer.push_to_hub()
     return summary if args.should_save else None
+
+
+def _write_files(folder: Path, files: dict[str, Any]) -> None:
+    """Whatever is no text is written as JSON."""
+    with writing_into(folder) as staging:
+        for name, content in files.items():
+            text = content if isinstance(content, str) else json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+            (staging / name).write_text(text, encoding="utf-8")
 
 
 def _clear_earlier_run(trainer: UnifyTrainer, resume: str | bool | None) -> None:
@@ -153,14 +147,12 @@ def _predict(trainer: UnifyTrainer, is_stock: bool) -> tuple[dict[str, Outcome],
     if not trainer.args.should_save:
         return {}, {}
     for name, outcome in outcomes.items():
-        with writing_into(folder) as staging:
-            with prediction_writer(staging / f"predict_{name}.jsonl") as writer:
-                ids = outcome.ids
-                for part, records in outcome.records_in_parts():
-                    writer.write(None, ids[part], {name: records})
-            if is_stock:
-                write_span_files(staging, "predict", outcome)
-                write_glue_predictions(staging, name, outcome)
+        with writing_into(folder) as staging, prediction_writer(staging / f"predict_{name}.jsonl") as writer:
+            ids = outcome.ids
+            for part, records in outcome.records_in_parts():
+                writer.write(None, ids[part], {name: records})
+        if is_stock:
+            _write_files(folder, outcome.stock_files("predict", name))
     if not any(outcome.labelled for outcome in outcomes.values()):
         return outcomes, {}
     metrics = trainer.evaluator.score(outcomes, "predict", started, lambda _, outcome: outcome.test_metrics())

@@ -46,7 +46,6 @@ from .sampler import TaskBatchSampler
 from .setup.feature_cache import cache_features
 from .setup.model_setup import model_to_train
 from .setup.preparation import Preparation, prepare
-from .setup.warm_start import without_fit
 from .training_args import UnifyTrainingArguments, refusing_settings
 from .uploads import Uploader, card_metadata
 
@@ -131,7 +130,7 @@ class UnifyTrainer(TrainerOverrides):
             checkpoint = self.store.claim(resume_from_checkpoint, has_trained=self.state.global_step > 0)
             evaluator.score_start()
             for name in self.prepared.shares:
-                model.set_task(without_fit(model.tasks[name]))
+                model.set_task(model.tasks[name].without_fit())
             self._start_recipe()
             evaluator.has_begun = True
             if self.args.lora_rank and self.adapters is None:
@@ -238,10 +237,10 @@ class UnifyTrainer(TrainerOverrides):
         self.update_weight = inputs.pop("update_weight")
         task, negatives = self.unify_model.tasks[inputs["task"]], self.negatives.get(inputs["task"])
         if negatives is not None:
-            marks = labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(len(negatives.rivals))
+            marks = labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(len(negatives.hard_negatives))
             inputs["asked"] = negatives.choose(marks, seed)
         if "features" in inputs:
-            inputs |= self.evaluator.frozen_answerer.asking(task, inputs["phrasing"])
+            inputs |= self.evaluator.frozen_answerer.question_inputs(task, inputs["phrasing"])
         with features_given_to(self.unify_model.head_of(task)) as features:
             outputs = model(**inputs)
         if negatives is not None:

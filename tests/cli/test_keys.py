@@ -202,7 +202,7 @@ def test_a_split_that_no_stage_needs_is_not_read(encoder_folder, monkeypatch):
     pairs = Dataset.from_dict({"question1": ["a", "b"], "question2": ["c", "d"], "label": [0, 1]})
     monkeypatch.setattr("datasets.load_dataset", lambda *_, **__: dict.fromkeys(("train", "validation", "test"), pairs))
     run = read_run(["--task_name", "qqp", "--do_train", "--do_eval", "--model_name_or_path", encoder_folder()])
-    assert list(run.prepare().features["qqp"]) == ["train", "validation"]
+    assert list(run.prepare().data["qqp"].tokens) == ["train", "validation"]
 
 
 def test_advice_on_long_texts_can_be_followed(cli, encoder_folder, tmp_path):

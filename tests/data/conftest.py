@@ -1,8 +1,8 @@
 import pytest
 
-from hf_unify.data.prepare import prepare_tasks
 from hf_unify.data.source import Source
 from hf_unify.modeling.task import Task
+from hf_unify.tasks.prepare import prepare_tasks
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from hf_unify.data.columns import has_columns, input_columns, texts_of
+from hf_unify.data.columns import has_columns, texts_of
+from hf_unify.inference.files import input_columns
 from hf_unify.modeling.errors import UsageError
 from hf_unify.modeling.task import Task
 

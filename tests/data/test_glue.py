@@ -4,9 +4,9 @@ import pytest
 from datasets import ClassLabel, Dataset, DatasetDict, Features, Value
 
 from hf_unify.data.glue import GLUE_METRICS, GLUE_TASKS, glue_tasks
-from hf_unify.data.prepare import prepare_tasks
 from hf_unify.modeling.errors import UsageError
 from hf_unify.modeling.kinds.table import kind_of
+from hf_unify.tasks.prepare import prepare_tasks
 
 
 def targets(name, folder):

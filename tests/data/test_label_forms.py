@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hf_unify.data.prepare import read_examples
 from hf_unify.modeling.errors import UsageError
 from hf_unify.modeling.task import Task
+from hf_unify.tasks.prepare import read_examples
 from tests import tiny
 
 NAMES = ["billing", "delivery", "login", "other"]

@@ -1,9 +1,9 @@
 import pytest
 from datasets import ClassLabel, Dataset, DatasetDict, Features, List, Value
 
-from hf_unify.data.prepare import read_examples
 from hf_unify.modeling.errors import UsageError
 from hf_unify.modeling.task import Task
+from hf_unify.tasks.prepare import read_examples
 
 
 @pytest.mark.parametrize(

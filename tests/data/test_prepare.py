@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from hf_unify.data import rows
-from hf_unify.data.prepare import prepare_tasks
 from hf_unify.data.source import Source
 from hf_unify.modeling.errors import UsageError
 from hf_unify.modeling.task import Task
+from hf_unify.tasks.prepare import prepare_tasks
 
 
 def texts(data, split):

@@ -3,9 +3,9 @@
 import pytest
 
 from hf_unify.data.glue import glue_tasks
-from hf_unify.data.prepare import prepare_tasks
 from hf_unify.data.readers.stream import stream_rows
 from hf_unify.data.source import Source
+from hf_unify.tasks.prepare import prepare_tasks
 
 COLA = ["source", "label", "mark", "sentence"]
 STSB = ["genre", "file", "year", "number", "score", "sentence1", "sentence2"]

@@ -5,9 +5,9 @@ import sys
 import pytest
 from datasets import Dataset
 
-from hf_unify.data.spans import locate
-from hf_unify.data.squad import read_golds
 from hf_unify.modeling.errors import UsageError
+from hf_unify.tasks.span.answers import read_golds
+from hf_unify.tasks.span.targets import locate
 
 FERRY = "The ferry stops at Skagen twice."
 
@@ -113,7 +113,7 @@ def test_broken_answers_get_a_message(write, prepare):
 
 
 def test_reading_gold_answers_needs_neither_torch_nor_datasets():
-    check = "import sys, hf_unify.data.squad; sys.exit(bool({'torch', 'datasets'} & set(sys.modules)))"
+    check = "import sys, hf_unify.tasks.span.answers; sys.exit(bool({'torch', 'datasets'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 

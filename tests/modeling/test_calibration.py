@@ -5,7 +5,7 @@ import pytest
 
 from hf_unify import Task
 from hf_unify.metrics.sentence import compute_metrics
-from hf_unify.modeling.kinds.calibration import best_threshold
+from hf_unify.modeling.kinds.sentence.calibration import best_threshold
 from hf_unify.modeling.kinds.table import sentence_kind_of
 
 

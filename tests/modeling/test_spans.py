@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from hf_unify import Task
-from hf_unify.modeling.kinds.span_decoding import span_answers, window_table
+from hf_unify.modeling.kinds.span.decoding import span_answer, window_table
+from hf_unify.modeling.kinds.span.windows import make_windows
 from hf_unify.modeling.text.featurizer import Featurizer
-from hf_unify.modeling.text.windows import make_windows
 from tests import tiny
 
 TOKENIZERS = [tiny.wordpiece, tiny.byte_bpe, tiny.sentencepiece]
@@ -23,7 +23,7 @@ def windows_of(context, answer=None, make=tiny.wordpiece, question="where", leng
 def decode(context, windows, logits, top_k=1, longest=30):
     begins = [length - 1 - len(ids) for length, ids in zip(windows["length"], windows["pair_ids"], strict=True)]
     table = window_table(logits, begins, windows["starts"], windows["ends"], longest, top_k)
-    return span_answers(table, windows["example"], [context], top_k)[0]
+    return span_answer(table, context, top_k)
 
 
 def pointing_at(targets, tokens):

@@ -4,13 +4,13 @@ from typing import Any
 
 from ..tally import Tally
 
-Record = dict[str, Any]
+Fields = dict[str, Any]
 
 _PRODIGY_KEYS = {"_input_hash", "_task_hash", "_view_id", "accept", "label"}
 _PRODIGY_ANSWERS = ("accept", "reject", "ignore")
 
 
-def plain_row(record: Record, line: int, tally: Tally) -> Record:
+def plain_row(record: Fields, line: int, tally: Tally) -> Fields:
     if isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list):
         return _label_studio(record, line, tally)
     if record.get("answer") in _PRODIGY_ANSWERS and record.keys() & _PRODIGY_KEYS:
@@ -29,7 +29,7 @@ def _one_or_several(labels: Any, none: Any) -> Any:
     return labels[0] if is_one else none if labels == [] else labels
 
 
-def _label_studio(record: Record, line: int, tally: Tally) -> Record:
+def _label_studio(record: Fields, line: int, tally: Tally) -> Fields:
     """The task's data, with a column for each control. Where annotators disagree, the row has no label."""
     done = [one for one in record["annotations"] if isinstance(one, dict) and not one.get("was_cancelled")]
     answers: dict[str, list[Any]] = {}

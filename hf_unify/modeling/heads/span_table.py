@@ -33,8 +33,3 @@ def check_span_head(task: Task) -> None:
         sizes = value if isinstance(value, list | tuple) else [value]
         if not isinstance(value, bool) and not (sizes and all(isinstance(size, int) and size > 0 for size in sizes)):
             raise UsageError(f"head_options.{option} must be whole and positive, or true or false, but is {value!r}.")
-
-
-def build_span_head(task: Task, hidden_size: int) -> SpanHead:
-    check_span_head(task)
-    return SPAN_HEADS[str(task.span_head)](hidden_size, **task.head_options)

@@ -58,13 +58,9 @@ def code_files() -> dict[str, str]:
     }
 
 
-def pipeline_of(task: Task) -> str:
-    return kind_of(task).pipeline
-
-
 def pipeline_names(saved: dict[str, Any]) -> list[str]:
     """The pipelines that the model of this config.json can run."""
-    names = list(dict.fromkeys(pipeline_of(Task(**task)) for task in saved["tasks"]))
+    names = list(dict.fromkeys(kind_of(Task(**task)).pipeline for task in saved["tasks"]))
     return names + (["decision"] if saved["model_type"] == "hf_unify_qa_head" else [])
 
 

@@ -18,8 +18,8 @@ logger = logging.getLogger(__name__)
 
 CARD, SPARE_CARD = "README.md", "README.generated.md"
 _OUR_KEYS = ("library_name", "pipeline_tag", "base_model", "model-index")
-_SEAL = "<!-- Written by hf_unify, which keeps a card that has been edited. {} -->"
-_SEAL_AT_END = re.compile(re.escape(_SEAL).replace(r"\{\}", r"(\w+)") + r"\s*\Z")
+_FOOTER = "<!-- Written by hf_unify, which keeps a card that has been edited. {} -->"
+_FOOTER_AT_END = re.compile(re.escape(_FOOTER).replace(r"\{\}", r"(\w+)") + r"\s*\Z")
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Card:
 
     metadata: dict[str, Any]
     body: str
-    seal: str | None = None
+    saved_checksum: str | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -39,8 +39,8 @@ class Card:
         except Exception:  # Whatever the YAML parser cannot read, a user wrote.
             card = None
         metadata, body = ({}, text) if card is None else (card.data.to_dict(), card.text)
-        seal = _SEAL_AT_END.search(body)
-        return cls(metadata, body[: seal.start()] if seal else body, seal[1] if seal else None)
+        footer = _FOOTER_AT_END.search(body)
+        return cls(metadata, body[: footer.start()] if footer else body, footer[1] if footer else None)
 
     @property
     def checksum(self) -> str:
@@ -49,11 +49,11 @@ class Card:
 
     @property
     def is_edited(self) -> bool:
-        return self.checksum not in (self.seal, Card({}, "").checksum)
+        return self.checksum not in (self.saved_checksum, Card({}, "").checksum)
 
     def write(self, path: Path) -> None:
         metadata = yaml_dump(self.metadata, sort_keys=False)
-        path.write_text(f"---\n{metadata}---\n\n{self.body}\n{_SEAL.format(self.checksum)}\n", encoding="utf-8")
+        path.write_text(f"---\n{metadata}---\n\n{self.body}\n{_FOOTER.format(self.checksum)}\n", encoding="utf-8")
 
 
 def _listed(value: Any) -> list[Any]:

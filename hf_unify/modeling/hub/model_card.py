@@ -5,7 +5,7 @@ from typing import Any
 
 from ..kinds.table import kind_of
 from ..task import Task
-from .bundle import pipeline_names, pipeline_of
+from .bundle import pipeline_names
 
 _MOST_LABELS = 200
 _DESIGNS = {
@@ -13,7 +13,6 @@ _DESIGNS = {
     "hf_unify_qa_head": "one encoder with one head, which is asked each task as questions",
     "hf_unify_span": "an encoder that finds a question's answer in a context",
 }
-_QUESTION_AND_CONTEXT = 'question="Where does the ferry stop?", context="The ferry stops at Skagen."'
 
 
 def literal(text: object) -> str:
@@ -31,7 +30,7 @@ def _result(scores: dict[str, Any], task: Task) -> dict[str, Any]:
     name = scores["task"]
     own_data = {"type": "custom", "name": f"{name} validation data", "config": f"task_{name}"}
     return {
-        "task": {"type": pipeline_of(task)},
+        "task": {"type": kind_of(task).pipeline},
         "dataset": scores.get("dataset") or own_data,
         "metrics": [{"type": key, "name": f"{name} {key}", "value": value} for key, value in scores["metrics"]],
     }
@@ -42,7 +41,7 @@ def card_metadata(saved: dict[str, Any], name: str | None) -> dict[str, Any]:
     results = [_result(scores, tasks[scores["head"]]) for scores in saved.get("scores") or []]
     metadata = {
         "library_name": "transformers",
-        "pipeline_tag": pipeline_of(next(iter(tasks.values()))) if tasks else None,
+        "pipeline_tag": kind_of(next(iter(tasks.values()))).pipeline if tasks else None,
         "base_model": saved.get("base_model"),
         "model-index": results and [{"name": (name or saved["model_type"]).rpartition("/")[2], "results": results}],
     }
@@ -62,7 +61,7 @@ def _task_section(task: Task) -> list[str]:
         else "",
         "Range": f"{task.range[0]:g} to {task.range[1]:g}" if task.range and task.bounded else "",
         "Threshold": "" if task.threshold is None else f"{task.threshold:.4g}",
-        "Longest input": f"{task.max_seq_length} tokens" + (" a window" if kind_of(task).reads_spans else ""),
+        "Longest input": f"{task.max_seq_length} tokens" + (" a window" if kind_of(task).reads_tokens else ""),
     }
     return [f"### {literal(task.name)}", "", *(f"- {fact}: {text}" for fact, text in facts.items() if text), ""]
 
@@ -80,8 +79,8 @@ def _score_section(saved: dict[str, Any]) -> list[str]:
         return []
     sources = [f"- {literal(one['task'])}: {one.get('rows', 'validation rows')}." for one in scored]
     caveat = "Where the scored rows also chose the checkpoint or a threshold, new data may score lower."
-    if any(kind_of(task).reads_spans and "threshold" in task.fitted for task in _tasks(saved)):
-        caveat += " A span task's scores are from before its threshold was tuned."
+    if any(kind_of(task).reads_tokens and "threshold" in task.fitted for task in _tasks(saved)):
+        caveat += " The scores are from before the no-answer threshold was tuned."
     table = ["| Task | Metric | Score | 95% interval |", "|---|---|---|---|", *rows]
     return ["## Scores", "", *table, "", *sources, "", caveat, ""]
 
@@ -90,11 +89,9 @@ def _example_call(pipeline: str, tasks: list[Task]) -> str:
     if pipeline == "decision":
         questions = '{"praise": {"type": "noul", "instructions": "Is it praise?"}}'
         return f'{{"state": "A warm, funny film.", "questions": {questions}}}'
-    task = next(task for task in tasks if pipeline_of(task) == pipeline)
-    if kind_of(task).reads_spans:
-        return f"{_QUESTION_AND_CONTEXT}, task_name={task.name!r}"
-    is_pair = task.takes_pairs
-    text = '{"text": "How do I start?", "text_pair": "Where do I begin?"}' if is_pair else '"A warm, funny film."'
+    task = next(task for task in tasks if kind_of(task).pipeline == pipeline)
+    is_pair = task.takes_pairs and not kind_of(task).reads_tokens
+    text = '{"text": "How do I start?", "text_pair": "Where do I begin?"}' if is_pair else kind_of(task).example_input
     return f"{text}, task_name={task.name!r}"
 
 

@@ -1,13 +1,14 @@
 """The table of task kinds."""
 
 from ..errors import require_choice
-from ..task import Task
-from .base import Kind, SentenceKind
-from .binary import Binary
-from .classification import Classification
-from .multi_label import MultiLabel
-from .regression import Regression
-from .span import Span
+from ..task import ResolvedTask, Task
+from .base import Kind
+from .sentence.base import SentenceKind
+from .sentence.binary import Binary
+from .sentence.classification import Classification
+from .sentence.multi_label import MultiLabel
+from .sentence.regression import Regression
+from .span.kind import Span
 
 KINDS: dict[str, type[Kind]] = {
     "classification": Classification,
@@ -32,3 +33,10 @@ def sentence_kind_of(task: Task) -> SentenceKind:
     kind = kind_of(task)
     assert isinstance(kind, SentenceKind)
     return kind
+
+
+def resolve(task: Task, longest_input: int) -> ResolvedTask:
+    """The task with its kind's defaults, and a `max_seq_length` that the encoder can take."""
+    fields = kind_of(task).defaults | task.to_dict()
+    fields["max_seq_length"] = min(fields["max_seq_length"], longest_input)
+    return ResolvedTask(**fields)

@@ -11,9 +11,9 @@ from ..answering import Answerer
 from ..base_model import UnifyModel
 from ..encoder.bert_layers import fuse_layers
 from ..errors import UsageError, listing, require_choice
-from ..hub.bundle import pipeline_of
+from ..inputs import split_inputs
 from ..kinds.base import Record
-from ..text.inputs import split_inputs
+from ..kinds.table import kind_of
 
 # Inputs that are taken from a stream at a time, so that those of like length can share a pass.
 _STREAMED_AT_ONCE = 256
@@ -65,11 +65,11 @@ class UnifyPipeline(Pipeline):
     def records(self, inputs: list[Any], task_name: str | None, top_k: int = 1, **fields: Any) -> list[Record]:
         """What `Predictor.predict` gives. `fields` that are not None stand in for those of the task."""
         task = self.model.tasks[self.chosen_task(task_name)]
-        task = self.model.complete(replace(task, **{key: value for key, value in fields.items() if value is not None}))
+        task = self.model.resolve(replace(task, **{key: value for key, value in fields.items() if value is not None}))
         return self.answerer.records([task], *split_inputs(task, inputs), top_k)[task.name]
 
     def chosen_task(self, task_name: str | None) -> str:
-        fitting = [name for name, task in self.model.tasks.items() if pipeline_of(task) == self.name]
+        fitting = [name for name, task in self.model.tasks.items() if kind_of(task).pipeline == self.name]
         if not fitting:
             raise UsageError(f"None of this model's tasks, {listing(self.model.tasks)}, is for {self.name}.")
         if task_name is None and len(fitting) > 1:

@@ -13,9 +13,9 @@ from ..base_model import UnifyModel
 from ..errors import UsageError
 from ..heads.sentence import QUESTION_HEAD
 from ..kinds.base import MAX_LABELS
-from ..text.questions import question_texts
+from ..questions import question_texts
 from .base import UnifyPipeline
-from .decision_tasks import Decision, Texts, decision_of
+from .decision_tasks import Decision, StateTexts, decision_of
 
 
 def decision_config() -> DecisionConfig:
@@ -79,7 +79,7 @@ class DecisionPipeline(UnifyPipeline):
         alike: dict[tuple[int, str], list[list[Decision]]] = {}
         for decisions in requests:
             # Trained tasks may read different fields of one state.
-            by_texts: dict[Texts, list[Decision]] = {}
+            by_texts: dict[StateTexts, list[Decision]] = {}
             for decision in decisions:
                 if decision.task is not None:
                     by_texts.setdefault(decision.texts, []).append(decision)

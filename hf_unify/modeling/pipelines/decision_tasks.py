@@ -9,14 +9,16 @@ from transformers.decision import Question
 
 from ..base_model import UnifyModel
 from ..errors import UsageError
+from ..inputs import split_inputs
 from ..kinds.base import Record
 from ..kinds.cells import whole_characters
+from ..kinds.sentence.single_label import SingleLabelKind
+from ..kinds.table import kind_of
+from ..questions import asked_task
 from ..task import Task
-from ..text.inputs import split_inputs
-from ..text.questions import asked_task
 
 # One text, or a pair.
-Texts = tuple[str, ...]
+StateTexts = tuple[str, ...]
 
 
 def as_text(content: Any) -> str:
@@ -25,7 +27,7 @@ def as_text(content: Any) -> str:
     return whole_characters(text)
 
 
-def _state_texts(state: Any, trained: Task | None) -> Texts:
+def _state_texts(state: Any, trained: Task | None) -> StateTexts:
     if isinstance(state, Mapping) and set(state) == {"text", "text_pair"}:
         state = [as_text(state["text"]), as_text(state["text_pair"])]
     is_pair = isinstance(state, list | tuple) and len(state) == 2 and all(isinstance(part, str) for part in state)
@@ -53,16 +55,13 @@ def _is_asked_by(trained: Task, new: Task, question: Question) -> bool:
     """Whether the question has the task's wording, or else its name, and asks for what the task gives."""
     if not (question.instructions in trained.phrasings if question.instructions else question.name == trained.name):
         return False
-    if trained.kind == "regression":
-        return question.type == "score" and bool(trained.bounded)
+    kind = kind_of(trained)
+    if trained.bounded is not None:
+        return question.type == "score" and trained.bounded
     if question.type == "noul":
-        return trained.kind == new.kind == "binary"
-    same_labels = set(trained.labels or []) == set(new.labels or [])
-    return (
-        trained.kind != "multi_label"
-        and same_labels
-        and new.label_descriptions in ({}, None, trained.label_descriptions)
-    )
+        return trained.kind == new.kind and not kind.has_label_outputs
+    is_same_choice = isinstance(kind, SingleLabelKind) and set(kind.labels) == set(new.labels or [])
+    return is_same_choice and new.label_descriptions in ({}, None, trained.label_descriptions)
 
 
 @dataclass
@@ -71,7 +70,7 @@ class Decision:
 
     question: Question
     task: Task | None = None
-    texts: Texts = ()
+    texts: StateTexts = ()
     labels: tuple[str, ...] = ()
     record: Record | None = None
 
@@ -97,7 +96,7 @@ def decision_of(model: UnifyModel, question: Question, state: Any) -> Decision:
     except UsageError as error:
         raise UsageError(f"Question {question.name!r}: {error}") from error
     task = (
-        model.complete(new) if trained is None else replace(trained, question=question.instructions or trained.question)
+        model.resolve(new) if trained is None else replace(trained, question=question.instructions or trained.question)
     )
     # A yes-or-no task lists its no first.
     no_and_yes = task.labels or []

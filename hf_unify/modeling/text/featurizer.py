@@ -16,7 +16,7 @@ from ..encoder.encoding import Tokens
 from ..errors import UsageError
 
 # Columns of equal length, as `datasets` batches them. Every row has `text_ids`; pairs and windows have `pair_ids`.
-Rows = dict[str, list[Any]]
+TokenRows = dict[str, list[Any]]
 # A sequence's ids, and where its second segment starts.
 Joined = tuple[list[int], int]
 
@@ -95,11 +95,11 @@ class Featurizer:
         """Where a pair's second text starts, after the ids of its `first`."""
         return len(self.opening) + len(first) + len(self.separator)
 
-    def rows(self, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int) -> Rows:
+    def rows(self, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int) -> TokenRows:
         """Ids of each text, up to `max_length`; `length` counts the sequence's tokens before any were cut."""
         firsts = [self.text_prefix + text for text in texts]
         columns: dict[str, Sequence[str]] = {"text_ids": firsts} | ({} if pairs is None else {"pair_ids": pairs})
-        rows: Rows = {name: [] for name in columns} | {"length": [self.special_count(len(columns))] * len(texts)}
+        rows: TokenRows = {name: [] for name in columns} | {"length": [self.special_count(len(columns))] * len(texts)}
         for name, column in columns.items():
             for at, encoding in enumerate(self.encodings(column)):
                 rows[name].append(self.ids_of(encoding)[:max_length])
@@ -132,7 +132,9 @@ class Featurizer:
         types = np.where(in_second & mask, self.second_type, self.first_type)
         return Tokens(torch.from_numpy(input_ids), torch.from_numpy(mask).long(), torch.from_numpy(types), mask)
 
-    def sequences(self, rows: Rows, max_length: int, questions: Sequence[list[int] | None] = (None,)) -> list[Joined]:
+    def sequences(
+        self, rows: TokenRows, max_length: int, questions: Sequence[list[int] | None] = (None,)
+    ) -> list[Joined]:
         """A sequence for each row and question, with a row's sequences side by side."""
         pairs = rows.get("pair_ids") or [None] * len(rows["text_ids"])
         return [

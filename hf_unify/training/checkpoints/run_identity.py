@@ -8,7 +8,6 @@ from ...modeling.base_model import UnifyModel
 from ...modeling.errors import UsageError
 from ..setup.frozen_features import encoder_identity
 from ..setup.preparation import Preparation
-from ..setup.warm_start import without_fit
 from ..training_args import UnifyTrainingArguments
 from .resuming import resume_state
 
@@ -22,7 +21,15 @@ _SETTINGS = (
     *("optim", "learning_rate", "head_learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon"),
     *("metric_for_best_model", "greater_is_better", "early_stopping_patience"),
 )
-_OF_THE_MODEL = ("model_type", "base_model", "question_layout", "head_layers", "head_dropout", "pooling")
+_OF_THE_MODEL = (
+    "model_type",
+    "format_version",
+    "base_model",
+    "question_layout",
+    "head_layers",
+    "head_dropout",
+    "pooling",
+)
 _OF_THE_ENCODER = ("model_type", "hidden_size", "num_hidden_layers", "vocab_size")
 _MOST_SHOWN = 8
 
@@ -46,7 +53,7 @@ def run_identity(args: UnifyTrainingArguments, prepared: Preparation, model: Uni
             f"the {split} data of task {name!r}": f"{len(rows)} rows with hash {rows._fingerprint[:8]}"
             for split, rows in data.splits.items()
             if split != "test"
-        } | {f"{key} of task {name!r}": value for key, value in vars(without_fit(data.task)).items()}
+        } | {f"{key} of task {name!r}": value for key, value in data.task.without_fit().to_dict().items()}
     return dict(json.loads(json.dumps(identity, default=str)))
 
 

@@ -124,8 +124,8 @@ class CheckpointStore:
 
         self.save_files(write)
 
-    def save_checkpoint(self, state: TrainerState, write: Callable[[Path], object], rivals: list[Any]) -> Path:
-        """`write` puts a rank's part of the model and the optimizer in a folder. `rivals` are each rank's."""
+    def save_checkpoint(self, state: TrainerState, write: Callable[[Path], object], hard_negatives: list[Any]) -> Path:
+        """`write` puts a rank's part of the model and the optimizer in a folder. `hard_negatives` are each rank's."""
         checkpoint, best = (self.folder / f"checkpoint-{step}" for step in (state.global_step, state.best_global_step))
         staging = self.folder / STAGING
         if best == checkpoint or is_complete(best):
@@ -133,7 +133,7 @@ class CheckpointStore:
 
         def commit() -> None:
             state.save_to_json(staging / TRAINER_STATE_NAME)
-            mark_complete(staging, {"identity": self.identity, "rivals": rivals})
+            mark_complete(staging, {"identity": self.identity, "hard_negatives": hard_negatives})
             discard_checkpoints(self.folder, [checkpoint] if checkpoint.exists() else [])
             staging.rename(checkpoint)
 

@@ -13,9 +13,9 @@ from torch.nn import functional as F
 
 from ...modeling.base_model import UnifyModel
 from ...modeling.encoder.packing import MASKED
-from ...modeling.kinds.single_label import SingleLabelKind
+from ...modeling.kinds.sentence.single_label import SingleLabelKind
 from ...modeling.kinds.table import kind_of
-from ...modeling.task import Task
+from ...modeling.task import ResolvedTask
 
 _TEMPERATURE = 0.3
 # The loss has half its weight at this many rows for each label, and fades beyond.
@@ -25,13 +25,13 @@ _LEAST_WEIGHT = 0.25
 _MOST_LABELS = 32
 
 
-def contrastive_weight(model: UnifyModel, task: Task, rows: int) -> float:
+def contrastive_weight(model: UnifyModel, task: ResolvedTask, rows: int) -> float:
     """0 where the loss does not apply. It is for encoders whose mean was trained on cosines."""
     reads_text_alone = not task.takes_pairs and model.prefixes(task) == [None]
     if not (isinstance(kind_of(task), SingleLabelKind) and reads_text_alone and model.config.pooling == "mean"):
         return 0.0
-    weight = 1 / (1 + (rows / len(task.labels or ()) / _HALF_WEIGHT_ROWS) ** 2)
-    has_pairs = len(task.labels or ()) <= _MOST_LABELS
+    weight = 1 / (1 + (rows / len(task.labels) / _HALF_WEIGHT_ROWS) ** 2)
+    has_pairs = len(task.labels) <= _MOST_LABELS
     return weight if weight >= _LEAST_WEIGHT and has_pairs and not model.encoder_is_frozen else 0.0
 
 

@@ -4,16 +4,17 @@ import numpy as np
 import torch
 from datasets import Dataset
 
-from ...data.features import read_rows
 from ...data.splitting import FEW_OF_A_LABEL, FOLDS
+from ...data.tokens import read_rows
 from ...modeling.answering import Answerer
 from ...modeling.base_model import UnifyModel
 from ...modeling.heads.sentence import QuestionScorer, meanings, pooled
-from ...modeling.kinds.base import LabelledKind, SentenceKind
 from ...modeling.kinds.cells import parse_truth
-from ...modeling.kinds.single_label import SingleLabelKind
+from ...modeling.kinds.sentence.base import SentenceKind
+from ...modeling.kinds.sentence.labelled import LabelledKind
+from ...modeling.kinds.sentence.single_label import SingleLabelKind
 from ...modeling.kinds.table import kind_of, sentence_kind_of
-from ...modeling.task import Task
+from ...modeling.task import ResolvedTask
 from ..setup.preparation import Preparation
 from .probe import Probe, solve_probe
 
@@ -32,16 +33,16 @@ _SOFTENING = 0.6
 _DAMPING = 0.01
 
 
-def takes_probe(model: UnifyModel, task: Task, prepared: Preparation) -> bool:
+def takes_probe(model: UnifyModel, task: ResolvedTask, prepared: Preparation) -> bool:
     """Whether the task's head is new, and linear in a feature of the text alone."""
     kind = kind_of(task)
-    if not isinstance(kind, SentenceKind) or model.is_trained(task) or task.name in prepared.origins:
+    if not isinstance(kind, SentenceKind) or model.is_trained(task) or task.name in prepared.continued:
         return False
     is_linear = not model.config.head_layers and not task.head_options
     return is_linear and kind.width <= _MOST_LABELS and model.prefixes(task) == [None]
 
 
-def _label_words(task: Task) -> list[str] | None:
+def _label_words(task: ResolvedTask) -> list[str] | None:
     """All the labels' names and descriptions in each wording, unless they are numbers, or only say yes and no."""
     kind = kind_of(task)
     if not isinstance(kind, LabelledKind) or task.takes_pairs:
@@ -53,15 +54,15 @@ def _label_words(task: Task) -> list[str] | None:
     return [wording.format(text) for wording in wordings for text in kind.label_texts]
 
 
-def name_rows(model: UnifyModel, task: Task, like: Dataset) -> Dataset:
+def name_rows(model: UnifyModel, task: ResolvedTask, like: Dataset) -> Dataset:
     """Each wording of a label's name as a training row of that label."""
-    words, kind, labels = _label_words(task) or [], sentence_kind_of(task), task.labels or []
+    words, kind, labels = _label_words(task) or [], sentence_kind_of(task), task.labels
     targets = [kind.read_label(label) for label in labels] * (len(words) // len(labels))
-    rows = model.featurizer.rows(words, None, task.max_seq_length or 0) | {"target": targets}
+    rows = model.featurizer.rows(words, None, task.max_seq_length) | {"target": targets}
     return Dataset.from_dict(rows, like.features)
 
 
-def _probe(answerer: Answerer, task: Task, rows: Dataset, folds: np.ndarray | None, seed: int) -> Probe:
+def _probe(answerer: Answerer, task: ResolvedTask, rows: Dataset, folds: np.ndarray | None, seed: int) -> Probe:
     model, kind = answerer.model, sentence_kind_of(task)
     random, head = np.random.default_rng(seed), model.head_of(task)
     most = int(np.clip(FEW_OF_A_LABEL * kind.width, _FEWEST_SAMPLED, _MOST_SAMPLED))
@@ -71,21 +72,21 @@ def _probe(answerer: Answerer, task: Task, rows: Dataset, folds: np.ndarray | No
     targets = torch.tensor(kind.references(sample["target"]), dtype=kind.target_dtype)
 
     names = offsets = None
-    label_count = len(task.labels or ())
+    label_count = len(task.labels)
     is_affordable = len(rows) <= most and len(rows) * kind.width <= _MOST_CROSS_VALIDATED
     if isinstance(head, QuestionScorer):
-        offsets = head.similarities(features, answerer.asking(task)["question_features"].float().cpu())
+        offsets = head.similarities(features, answerer.question_inputs(task)["question_features"].float().cpu())
     elif is_affordable and (words := _label_words(task)) and len(rows) <= _NAMES_HELP_UP_TO * label_count:
-        named = answerer.features(task, model.featurizer.rows(words, None, task.max_seq_length or 0))
+        named = answerer.features(task, model.featurizer.rows(words, None, task.max_seq_length))
         names = pooled(torch.cat(named).float().cpu(), model.config.pooling).unflatten(0, (-1, label_count)).mean(0)
     if folds is None or not is_affordable:
         folds = np.full(len(chosen), -1) if names is None else random.permutation(len(chosen)) % FOLDS
     return solve_probe(kind, pooled(features, model.config.pooling), targets, folds, names, offsets)
 
 
-def scores_by_probe(model: UnifyModel, task: Task, prepared: Preparation) -> bool:
+def scores_by_probe(model: UnifyModel, task: ResolvedTask, prepared: Preparation) -> bool:
     """Whether the probe of this task has `out_of_fold` logits for all its rows, and those are few."""
-    rows = len(prepared.features[task.name]["train"])
+    rows = len(prepared.data[task.name].tokens["train"])
     if not takes_probe(model, task, prepared):
         return False
     width = sentence_kind_of(task).width
@@ -106,7 +107,7 @@ def start_heads(answerer: Answerer, prepared: Preparation, seed: int) -> dict[st
         layer = torch.cat([probe.bias[:, None], probe.weight], dim=1) * (_SOFTENING if is_softened else 1.0)
         if isinstance(head := model.head_of(task), QuestionScorer):
             layer[:, 0] -= probe.mean_offsets
-            asked.append((head, layer, answerer.asking(task)["question_features"].float().cpu()))
+            asked.append((head, layer, answerer.question_inputs(task)["question_features"].float().cpu()))
         else:
             head.output.load_state_dict({"bias": layer[:, 0], "weight": layer[:, 1:]})
     if asked:

@@ -17,7 +17,7 @@ from ...modeling.base_model import UnifyModel
 from ...modeling.encoder.encoding import Tokens, encode
 from ...modeling.kinds.table import kind_of
 from ...modeling.task import Task
-from ...modeling.text.featurizer import Rows
+from ...modeling.text.featurizer import TokenRows
 
 
 def moved_tasks(model: UnifyModel, trained: list[str]) -> list[str]:
@@ -27,13 +27,9 @@ def moved_tasks(model: UnifyModel, trained: list[str]) -> list[str]:
     return [task.name for task in others if heads and (not model.encoder_is_frozen or model.head_key(task) in heads)]
 
 
-def _takes_pairs(task: Task) -> bool:
-    return kind_of(task).reads_spans or task.takes_pairs
-
-
-def _in_form_of(task: Task, rows: Rows) -> Rows:
+def _in_form_of(task: Task, rows: TokenRows) -> TokenRows:
     texts = rows["text_ids"]
-    if not _takes_pairs(task):
+    if not kind_of(task).takes_pairs:
         return {"text_ids": [max(both, key=len) for both in zip(texts, rows.get("pair_ids", texts), strict=True)]}
     # Unrelated texts alone would hold only the low end of a similarity, so every other text gets a part of itself.
     made = [text[len(text) // 3 :] if at % 2 else texts[at - 1] for at, text in enumerate(texts)]
@@ -62,11 +58,11 @@ class HeldTasks:
         # Tasks that read the same sequences share a pass.
         groups: dict[object, list[Task]] = {}
         for task in (model.tasks[name] for name in names):
-            shares_pass = not kind_of(task).reads_spans and model.head_key(task) == f"task_{task.name}"
-            groups.setdefault(_takes_pairs(task) if shares_pass else task.name, []).append(task)
+            shares_pass = not kind_of(task).reads_tokens and model.head_key(task) == f"task_{task.name}"
+            groups.setdefault(kind_of(task).takes_pairs if shares_pass else task.name, []).append(task)
         self.groups = list(groups.values())
 
-    def loss(self, rows: Rows, trained: Task, seed: int) -> torch.Tensor | float:
+    def loss(self, rows: TokenRows, trained: Task, seed: int) -> torch.Tensor | float:
         """The squared change in the logits of one group of tasks, on a batch of the task `trained`."""
         model, random = self.model, np.random.default_rng(seed)
         # Several ranks expect no gradient for a trainable head that the batch's own pass did not reach.
@@ -81,7 +77,7 @@ class HeldTasks:
         tasks = groups[random.integers(len(groups))]
         count = max(1, len(rows["text_ids"]) // len(model.prefixes(tasks[0])))
         sequences = model.sequences(tasks[0], _in_form_of(tasks[0], rows_between(rows, 0, count)))
-        tokens, labels = model.featurizer.pad(sequences).to(model.device), len(tasks[0].labels or ())
+        tokens, labels = model.featurizer.pad(sequences).to(model.device), len(kind_of(tasks[0]).labels)
         asked = sorted(random.permutation(labels)[: self.most_questions].tolist()) if labels > 2 else None
         with torch.no_grad():
             before = _logits(self.teacher, tasks, tokens, asked)

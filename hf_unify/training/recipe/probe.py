@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ...modeling.kinds.base import SentenceKind
-from ...modeling.kinds.calibration import minimise
+from ...modeling.kinds.sentence.base import SentenceKind
+from ...modeling.kinds.sentence.calibration import minimise
 
 # As scikit-learn's C, for features of length 1.
 _INVERSE_PENALTY = 30.0

@@ -9,13 +9,13 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset, concatenate_datasets
 
-from ...data.features import read_rows
+from ...data.tokens import read_rows
 from ...modeling.answering import Answerer
 from ...modeling.base_model import UnifyModel
 from ...modeling.encoder.precision import autocast, to_device
 from ...modeling.errors import listing
 from ...modeling.heads.sentence import QUESTION_HEAD, pooled
-from ...modeling.task import Task
+from ...modeling.task import ResolvedTask
 from ..setup.preparation import Preparation
 from ..training_args import UnifyTrainingArguments
 from .contrastive import contrastive_loss, contrastive_weight
@@ -118,7 +118,13 @@ class Recipe:
         return bool(tasks)
 
     def with_added_losses(
-        self, loss: torch.Tensor, task: Task, features: torch.Tensor, labels: np.ndarray, rows: np.ndarray, seed: int
+        self,
+        loss: torch.Tensor,
+        task: ResolvedTask,
+        features: torch.Tensor,
+        labels: np.ndarray,
+        rows: np.ndarray,
+        seed: int,
     ) -> torch.Tensor:
         """`loss` is the task's own on the batch of `rows`, whose head has read `features`."""
         total, device = loss, self.args.device

@@ -5,31 +5,31 @@ from dataclasses import replace
 import torch
 
 from ...modeling.base_model import UnifyModel
-from ...modeling.kinds.base import LabelledKind
 from ...modeling.kinds.cells import label_key
+from ...modeling.kinds.sentence.labelled import LabelledKind
 from ...modeling.kinds.table import kind_of
-from ...modeling.task import Task
+from ...modeling.task import ResolvedTask
 
 
-def _label_rows(old: Task, new: Task) -> list[tuple[int, int]]:
+def _label_rows(old: ResolvedTask, new: ResolvedTask) -> list[tuple[int, int]]:
     """Pairs of places, in the new labels and the old, of each label that both have."""
-    kind, old_rows = kind_of(replace(old, label_values=None)), old.labels or []
+    kind, old_rows = kind_of(replace(old, label_values=None)), old.labels
     assert isinstance(kind, LabelledKind)
     keys = set(map(label_key, old_rows))
-    found = [(row, kind.find_label(label)) for row, label in enumerate(new.labels or []) if label_key(label) in keys]
+    found = [(row, kind.find_label(label)) for row, label in enumerate(new.labels) if label_key(label) in keys]
     shared = [(row, old_row) for row, old_row in found if old_row is not None]
     # Names such as LABEL_0 say nothing, so there the order decides, as it does in the stock scripts.
-    by_order = not shared and len(old_rows) == len(new.labels or [])
+    by_order = not shared and len(old_rows) == len(new.labels)
     return [(row, row) for row in range(len(old_rows))] if by_order else shared
 
 
 @torch.no_grad()
-def carry_head(old: UnifyModel, old_task: Task, new: UnifyModel, new_task: Task) -> bool:
+def carry_head(old: UnifyModel, old_task: ResolvedTask, new: UnifyModel, new_task: ResolvedTask) -> bool:
     """Copies a trained head, each label's row to its new place. Says whether the new head is trained throughout."""
     source, target = old.head_of(old_task), new.head_of(new_task)
-    has_own_rows = kind_of(new_task).asks_each_label and new.head_key(new_task) == f"task_{new_task.name}"
+    has_own_rows = kind_of(new_task).has_label_outputs and new.head_key(new_task) == f"task_{new_task.name}"
     weights, fresh = source.state_dict(), target.state_dict()
-    if old.config.pooling != new.config.pooling and not kind_of(new_task).reads_spans:
+    if old.config.pooling != new.config.pooling and not kind_of(new_task).reads_tokens:
         return False
     if not old.is_trained(old_task) or type(source) is not type(target) or weights.keys() != fresh.keys():
         return False
@@ -43,4 +43,4 @@ def carry_head(old: UnifyModel, old_task: Task, new: UnifyModel, new_task: Task)
     if (has_own_rows and not rows) or any(weights[name].shape != fresh[name].shape for name in fresh):
         return False
     target.load_state_dict(weights)
-    return not has_own_rows or len(rows) == len(new_task.labels or [])
+    return not has_own_rows or len(rows) == len(new_task.labels)

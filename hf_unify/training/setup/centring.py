@@ -4,7 +4,7 @@ from statistics import fmean
 
 from datasets import Dataset
 
-from ...data.features import read_rows
+from ...data.tokens import read_rows
 from ...modeling.answering import Answerer
 from ...modeling.heads.sentence import QUESTION_HEAD
 from ...modeling.qa_head_model import QAHeadModel

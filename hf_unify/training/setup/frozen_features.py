@@ -11,8 +11,8 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedModel
 
 from ...data.cache import cache_path, cached_dataset, fingerprint
-from ...data.features import column, read_rows
 from ...data.source import Source
+from ...data.tokens import column, read_rows
 from ...modeling.answering import Answerer
 from ...modeling.encoder.precision import DTYPES
 from ...modeling.errors import UsageError

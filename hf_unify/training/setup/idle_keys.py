@@ -2,7 +2,7 @@
 
 from dataclasses import fields, replace
 
-from ...data.prepare import TaskData
+from ...data.prepared import PreparedTask
 from ...data.source import SPLITS, Source
 from ...modeling.errors import UsageError, listing
 from ...modeling.kinds.table import kind_of, unused_keys
@@ -10,24 +10,19 @@ from ...modeling.task import Task
 from ..training_args import UnifyTrainingArguments
 
 _OF_A_READER = ("column_names", "encoding", "delimiter", "quoting", "sheet")
-# What span heads do anyway.
+# What heads on tokens do anyway.
 _AS_IS: dict[str, tuple[object, ...]] = {"head_dropout": (0,), "head_layers": (0,), "text_prefix": ("",)}
 _OF_A_DATA_SET = ("dataset_config_name", "validation_split", "test_split")
 
 
-def _idle_keys(task: Task, source: Source, data: TaskData, layout: str | None, trains: bool) -> dict[str, str]:
+def _idle_keys(task: Task, source: Source, data: PreparedTask, layout: str | None, trains: bool) -> dict[str, str]:
     """The keys that the user gave `task` and that nothing reads, each with the reason. `data.task` is it, settled."""
     kind, given = kind_of(data.task), replace(task, kind=data.task.kind)
     idle = dict.fromkeys(unused_keys(given), f"a {data.task.kind} task has no use for it")
-    if given.head_options and layout and not kind.reads_spans:
-        idle["head_options"] = "the question head is shared. head_layers shapes it"
-    if given.positive_weight and data.task.kind == "classification" and not layout:
-        idle["positive_weight"] = "a softmax has no yes to weigh. class_weight weighs its labels"
-    if given.label_descriptions and data.task.kind == "binary" and layout:
-        idle["label_descriptions"] = "a yes-or-no task is one question. Word that under question"
-    read = {option for origin in data.origins.values() for option in origin.rows.tally.options}
+    idle |= {key: reason for key, reason in kind.idle_keys(is_asked=bool(layout)).items() if getattr(given, key)}
+    read = {option for origin in data.origins.values() for option in origin.file.rows.tally.options}
     reasons = {key: "none of its files has a form that it applies to" for key in _OF_A_READER if key not in read}
-    if source.dataset_name is None and all(origin.rows.is_file for origin in data.origins.values()):
+    if source.dataset_name is None and all(origin.file.rows.is_file for origin in data.origins.values()):
         reasons |= dict.fromkeys(_OF_A_DATA_SET, "it is for a dataset_name")
     if trains and "validation" in data.origins and not data.origins["validation"].is_held_out:
         reasons |= dict.fromkeys(("validation_fraction", "group_column"), "its validation rows are given")
@@ -37,7 +32,7 @@ def _idle_keys(task: Task, source: Source, data: TaskData, layout: str | None, t
 
 def settle_task_keys(
     pairs: list[tuple[Task, Source]],
-    data: dict[str, TaskData],
+    data: dict[str, PreparedTask],
     saved: dict[str, Task],
     shared: set[str],
     layout: str | None,
@@ -55,10 +50,13 @@ def settle_task_keys(
 
 
 def require_run_keys_used(args: UnifyTrainingArguments, tasks: list[Task], layout: str | None) -> None:
-    spans = [kind_of(task).reads_spans for task in tasks]
+    kinds = [kind_of(task) for task in tasks]
     needs = {
-        "a span task": (any(spans), ["n_best_size"]),
-        "a task that is no span task": (not all(spans), ["head_dropout", "head_layers", "pooling", "text_prefix"]),
+        "a span task": (any("max_answer_length" in kind.keys for kind in kinds), ["n_best_size"]),
+        "a task that scores whole texts": (
+            not all(kind.reads_tokens for kind in kinds),
+            ["head_dropout", "head_layers", "pooling", "text_prefix"],
+        ),
         "the shared question layout": (layout == "shared", ["max_questions"]),
         "freeze_encoder": (args.freeze_encoder, ["cache_features"]),
         "mixing: proportional": (args.mixing == "proportional", ["mixing_temperature"]),

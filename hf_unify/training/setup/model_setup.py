@@ -19,22 +19,21 @@ from ..training_args import UnifyTrainingArguments
 from .carried_heads import carry_head
 from .centring import centre_question_head
 from .preparation import Preparation
-from .warm_start import without_fit
 
 logger = logging.getLogger(__name__)
 
 
 def _is_asked(task: Task, prepared: Preparation) -> bool:
-    return prepared.model_class is QAHeadModel and not kind_of(task).reads_spans
+    return prepared.model_class is QAHeadModel and not kind_of(task).reads_tokens
 
 
 def require_heads(args: UnifyTrainingArguments, prepared: Preparation) -> None:
     """Refuses a task whose head nothing would have trained."""
     trained = [prepared.data[name].task for name in prepared.shares]
-    asked_before = prepared.start.asks and not args.fresh_heads
+    asked_before = prepared.start.has_question_head and not args.fresh_heads
     can_ask = asked_before or any(_is_asked(task, prepared) for task in trained)
     for name, data in prepared.data.items():
-        has_head = name in prepared.shares or name in prepared.origins or data.task.scored_as
+        has_head = name in prepared.shares or name in prepared.continued or data.task.scored_as
         if not has_head and not (can_ask and _is_asked(data.task, prepared)):
             raise UsageError(
                 f"Task {name!r} is not trained in this run, and {args.model_name_or_path} has no trained head for it, "
@@ -72,7 +71,7 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     set_seed(args.seed)
     start, name = prepared.start, args.model_name_or_path
     tasks = {task: data.task for task, data in prepared.data.items() if not data.task.scored_as}
-    old = given or (load_model(name, **args.hub_options).float() if start.is_ours or prepared.origins else None)
+    old = given or (load_model(name, **args.hub_options).float() if start.is_ours or prepared.continued else None)
     trained_before = [key for key, task in old.tasks.items() if old.is_trained(task)] if old is not None else []
     if (
         old is not None
@@ -88,9 +87,9 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
         model = _rebuilt(args, prepared, tasks, old)
     if isinstance(model, QAHeadModel):
         centre_question_head(model, prepared.split("train"))
-    for heir in prepared.origins:
-        if model.is_trained(model.tasks[heir]):
-            logger.info("%s: starts from the checkpoint's trained head", heir)
+    for key in prepared.continued:
+        if model.is_trained(model.tasks[key]):
+            logger.info("%s: starts from the checkpoint's trained head", key)
     others = [key for key in trained_before if key not in prepared.shares and start.is_ours and not args.fresh_heads]
     kept = [key for key in others if key in model.tasks and model.is_trained(model.tasks[key])]
     if lost := [key for key in others if key not in kept]:
@@ -105,9 +104,9 @@ def _rebuilt(
 ) -> UnifyModel:
     name, start = args.model_name_or_path, prepared.start
     keeps_tasks = start.is_ours and not args.fresh_heads
-    switches = (prepared.model_class is QAHeadModel) != start.asks
+    switches = (prepared.model_class is QAHeadModel) != start.has_question_head
     kept = {
-        key: task for key, task in start.tasks.items() if keeps_tasks and (not switches or kind_of(task).reads_spans)
+        key: task for key, task in start.tasks.items() if keeps_tasks and (not switches or kind_of(task).reads_tokens)
     }
     model = prepared.model_class.from_encoder(
         load_encoder(name, args.hub_options) if old is None else old.encoder,
@@ -118,16 +117,16 @@ def _rebuilt(
     )
     if old is None:
         return model
-    heirs = {key: key for key in kept if key not in tasks} | prepared.origins
-    pairs = [(old.tasks[origin], model.tasks[heir]) for heir, origin in heirs.items()]
+    continued = {key: key for key in kept if key not in tasks} | prepared.continued
+    pairs = [(old.tasks[origin], model.tasks[key]) for key, origin in continued.items()]
     if keeps_tasks and isinstance(old, QAHeadModel) and isinstance(model, QAHeadModel):
-        pairs.append((Task("asked", "binary"),) * 2)
+        pairs.append((model.resolve(Task("asked", "binary")),) * 2)
     for old_task, task in pairs:
         if carry_head(old, old_task, model, task):
             model.mark_trained(task)
         elif task.name in model.tasks:
             # What was fitted to the old head means nothing for a new one.
-            model.set_task(without_fit(task))
+            model.set_task(task.without_fit())
     return model
 
 
@@ -136,7 +135,7 @@ def _same_heads(old: UnifyModel, tasks: dict[str, Task], prepared: Preparation) 
 
     def shape(task: Task) -> Task:
         bare = Task(task.name, task.kind, span_head=task.span_head, head_options=task.head_options)
-        return replace(bare, labels=task.labels if kind_of(task).asks_each_label else None)
+        return replace(bare, labels=task.labels if kind_of(task).has_label_outputs else None)
 
     same_options = all(getattr(old.config, key) == value for key, value in prepared.options.items())
     return same_options and all(

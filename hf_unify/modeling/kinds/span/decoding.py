@@ -1,14 +1,14 @@
 """Start and end logits to answers, as characters of the original context."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
-from .base import Record
+from ..base import Record
 
 
 class Candidate(NamedTuple):
@@ -65,7 +65,6 @@ def window_table(
     characters = np.zeros((2, count, length), dtype=np.int64)
     for window, begin in enumerate(context_starts):
         characters[:, window, begin : begin + len(starts[window])] = starts[window], ends[window]
-    logits = logits.float().cpu()
     null = logits[:, 0]
     # Question tokens, special tokens and bare spaces cover no characters.
     in_context = logits.masked_fill(torch.from_numpy(characters[1] <= characters[0])[..., None], -math.inf)
@@ -91,21 +90,17 @@ def window_table(
     return table
 
 
-def span_answers(table: np.ndarray, examples: Sequence[int], contexts: Sequence[str], top_k: int) -> list[SpanAnswer]:
-    """Merges the windows of each question. `examples` numbers the question of each window, in rising order."""
-    bounds = np.searchsorted(examples, np.arange(len(contexts) + 1))
-    answers = []
-    for context, begin, end in zip(contexts, bounds[:-1], bounds[1:], strict=True):
-        windows = table[begin:end].tolist()
-        spans: dict[tuple[int, int], Candidate] = {}
-        for logit, first, last, start_logit in sorted((row for window in windows for row in window[1:]), reverse=True):
-            if logit == -math.inf or len(spans) == top_k:
-                break
-            piece = context[int(first) : int(last)]
-            if text := piece.strip():
-                start = int(first) + len(piece) - len(piece.lstrip())
-                spans.setdefault((start, len(text)), Candidate(text, start, start + len(text), logit, start_logit))
-        # One window's log-sum serves them all, so that scores fall in the order of the logits.
-        log_total = max(windows, key=lambda window: window[1][0])[0][1]
-        answers.append(SpanAnswer(list(spans.values()), min(window[0][0] for window in windows), log_total))
-    return answers
+def span_answer(tables: Iterable[np.ndarray], context: str, top_k: int) -> SpanAnswer:
+    """Merges the windows of one question."""
+    windows = [table.tolist() for table in tables]
+    spans: dict[tuple[int, int], Candidate] = {}
+    for logit, first, last, start_logit in sorted((row for window in windows for row in window[1:]), reverse=True):
+        if logit == -math.inf or len(spans) == top_k:
+            break
+        piece = context[int(first) : int(last)]
+        if text := piece.strip():
+            start = int(first) + len(piece) - len(piece.lstrip())
+            spans.setdefault((start, len(text)), Candidate(text, start, start + len(text), logit, start_logit))
+    # One window's log-sum serves them all, so that scores fall in the order of the logits.
+    log_total = max(windows, key=lambda window: window[1][0])[0][1]
+    return SpanAnswer(list(spans.values()), min(window[0][0] for window in windows), log_total)

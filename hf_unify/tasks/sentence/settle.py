@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...data.names import LABEL_NAMES, SCORE_NAMES, is_id_name, name_key
 from ...modeling.errors import UsageError, listing
-from ...modeling.kinds.base import LabelledKind
 from ...modeling.kinds.cells import Cell, are_yes_and_no, label_key, parse_number, parse_truth, spelling
-from ...modeling.kinds.single_label import stated_yes
+from ...modeling.kinds.sentence.labelled import LabelledKind
+from ...modeling.kinds.sentence.single_label import stated_yes
 from ...modeling.kinds.table import kind_of
 from ...modeling.task import Task
-from ..names import LABEL_NAMES, SCORE_NAMES, is_id_name, name_key
 from .label_cells import LabelCells
 from .separators import find_separator
 

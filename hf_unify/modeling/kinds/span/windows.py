@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import UsageError
-from ..task import Task
-from .featurizer import Featurizer, Rows
+from ...errors import UsageError
+from ...task import Task
+from ...text.featurizer import Featurizer, TokenRows
 
 DEFAULT_STRIDE = 128
 WINDOW_COLUMNS = ("example", "text_ids", "pair_ids", "starts", "ends", "length", "target", "shortened", "lost")
@@ -27,8 +27,7 @@ def make_windows(
     questions: Sequence[str],
     contexts: Sequence[str],
     answers: Sequence[list[dict[str, Any]] | None] | None = None,
-    examples: Sequence[int] | None = None,
-) -> Rows:
+) -> TokenRows:
     """One row or more for each question.
 
     `example` numbers the question; `starts` and `ends` are the characters of the window's context tokens; `target` is
@@ -61,6 +60,5 @@ def make_windows(
             target = [lead + token - begin for token in span] if span and begin in holders else [0, 0]
             length = lead + len(ids[part]) + len(featurizer.closing)
             flags = (len(question) < len(whole_question), bool(given) and not holders)
-            example = examples[at] if examples else at
-            windows.append((example, question, ids[part], starts[part], ends[part], length, target, *flags))
+            windows.append((at, question, ids[part], starts[part], ends[part], length, target, *flags))
     return {name: [window[column] for window in windows] for column, name in enumerate(WINDOW_COLUMNS)}

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import UsageError, listing
-from ..kinds.cells import whole_characters
-from ..kinds.table import kind_of
-from ..task import Task
+from .errors import UsageError, listing
+from .kinds.cells import whole_characters
+from .kinds.table import kind_of
+from .task import Task
 
 _USUAL_KEYS = (["question", "context"], ["text", "text_pair"], ["text"])
 
@@ -54,7 +54,7 @@ def input_rows(inputs: Iterable[Any]) -> list[Any]:
 def split_inputs(task: Task, inputs: Iterable[Any]) -> tuple[list[str], list[str] | None]:
     """Texts, pairs or mappings by column name, as the first texts and the second ones."""
     rows = [_texts(task, row) for row in input_rows(inputs)]
-    wanted = 2 if kind_of(task).reads_spans else len(task.text_columns or (rows[0][:2] if rows else ())) or 1
+    wanted = 2 if kind_of(task).takes_pairs else len(task.text_columns or (rows[0][:2] if rows else ())) or 1
     # A caller may have joined the texts already.
     wanted = 1 if task.joins_texts and rows and len(rows[0]) == 1 else wanted
     for index, row in enumerate(rows):

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import UsageError, suggestion
-from ..task import Task
-from .base import CellCounts, LabelledKind
-from .cells import Cell, label_key, parse_truth
+from ...errors import UsageError, suggestion
+from ...task import Task
+from ..base import CellCounts
+from ..cells import Cell, label_key, parse_truth
+from .labelled import LabelledKind
 
 OF_ONE_CLASS = ("f1", "precision", "recall", "roc_auc")
 _NEGATION = re.compile(r"(not?|non|un)[\W_]*")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from .cache import cached_table, fingerprint
-from .columns import Columns, texts_of
-from .rows import Rows
-from .source import Source
-from .squad import Answer, read_answers
+from ...data.cache import cached_table, fingerprint
+from ...data.columns import Columns, texts_of
+from ...data.rows import Rows
+from ...data.source import Source
+from .answers import Answer, read_answers
 
 SPAN_TARGET = pa.list_(pa.struct({"text": pa.string(), "start": pa.int64()}))
 _CHECKED = pa.schema({"scored": SPAN_TARGET, "trained": SPAN_TARGET, "moved": pa.int64(), "lost": pa.int64()})

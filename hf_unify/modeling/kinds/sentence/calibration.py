@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ..task import Task
+from ...task import Task
 
 # With fewer rows than this on either side, a fitted value is mostly noise.
 MIN_ROWS = 10

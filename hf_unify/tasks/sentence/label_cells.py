@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ...data.names import name_key
+from ...data.rows import Rows
+from ...data.values import typed_value
 from ...modeling.errors import UsageError, listing
 from ...modeling.kinds.cells import Cell, is_blank, label_key, parse_number, parse_truth, spelling
 from ...modeling.kinds.table import sentence_kind_of
 from ...modeling.task import Task
-from ..names import name_key
-from ..rows import Rows
-from ..values import typed_value
 from .vectors import Vectors, find_vectors, with_gaps
 
 # How R, pandas, databases and spreadsheets write a gap. Among words they may be labels; among numbers they are not.

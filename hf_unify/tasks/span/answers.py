@@ -6,15 +6,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..modeling.errors import UsageError
-from ..modeling.kinds.cells import is_blank, parse_number, parse_truth
-from ..modeling.task import Task
-from .columns import ColumnChooser, texts_of
-from .names import START_NAMES, first_column
-from .readers.stream import numbered_tables
-from .source import Source
-from .tally import LINE, Tally
-from .values import printed_container
+from ...data.columns import texts_of
+from ...data.names import START_NAMES, first_column
+from ...data.readers.stream import numbered_tables
+from ...data.source import Source
+from ...data.tally import LINE, Tally
+from ...data.values import printed_container
+from ...modeling.errors import UsageError
+from ...modeling.kinds.cells import is_blank, parse_number, parse_truth
+from ...modeling.task import Task
+from .columns import SpanColumns
 
 # An answer's text and, if the file gives one, its start.
 Answer = tuple[str, int | None]
@@ -24,7 +25,7 @@ def read_golds(path: str | os.PathLike[str]) -> tuple[list[str], list[list[str]]
     """Each question's id, and the texts of its answers as the file gives them."""
     tally, task, place = Tally(), Task("squad", kind="span"), str(path)
     table = pa.concat_tables(numbered_tables(path, Source(), tally))
-    chooser = ColumnChooser(table, place)
+    chooser = SpanColumns(table, place)
     labels, id_column = chooser.labels(task, [], strict=False), chooser.id(task, [], strict=False)
     if not labels:
         raise UsageError(f"{place} has no answers. Give a SQuAD file, nested or flat, that has them.")

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ..encoder.encoding import Tokens
-from ..errors import UsageError
-from ..kinds.table import kind_of, sentence_kind_of
-from ..task import Task
-from .featurizer import Featurizer
+from .encoder.encoding import Tokens
+from .errors import UsageError
+from .kinds.table import kind_of, sentence_kind_of
+from .task import Task
+from .text.featurizer import Featurizer
 
 
 class Question(NamedTuple):
@@ -31,7 +31,7 @@ class QuestionsOf(Task):
 
 
 def with_question(task: Task) -> Task:
-    if task.phrasings or kind_of(task).reads_spans:
+    if task.phrasings or kind_of(task).reads_tokens:
         return task
     return replace(task, question=sentence_kind_of(task).default_question())
 
@@ -44,7 +44,7 @@ def asked_task(
 ) -> Task:
     """The task of a question asked on the spot: a choice among `labels`, a score between `ends`, or yes or no."""
     kind = kind or ("classification" if labels is not None else "regression" if ends else "binary")
-    if isinstance(labels, str) or not question.strip() or kind == "span":
+    if isinstance(labels, str) or not question.strip() or kind_of(Task("asked", kind)).reads_tokens:
         raise UsageError("ask takes a question and, for a choice, a list of labels. It gives no spans.")
     task = Task(
         "asked",

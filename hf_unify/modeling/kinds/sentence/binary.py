@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ..errors import UsageError, listing
-from ..task import Task
-from .base import CellCounts, Record, SentenceKind
-from .cells import Cell, are_yes_and_no, commonest_spellings, label_key, parse_truth
+from ...errors import UsageError, listing
+from ...task import Task
+from ..base import CellCounts, Record
+from ..cells import Cell, are_yes_and_no, commonest_spellings, label_key, parse_truth
+from .base import SentenceKind
 from .multi_label import ThresholdedKind
 from .single_label import OF_ONE_CLASS, SingleLabelKind
 
@@ -17,8 +18,15 @@ class Binary(ThresholdedKind, SingleLabelKind):
     metric_names = ("accuracy", *OF_ONE_CLASS, "macro_f1", "matthews_correlation")
     target_dtype = torch.long
     width = 1
-    asks_each_label = False
+    has_label_outputs = False
     keys = (*ThresholdedKind.keys, "positive_label")
+
+    def idle_keys(self, is_asked: bool) -> dict[str, str]:
+        reason = "a yes-or-no task is one question. Word that under question"
+        return super().idle_keys(is_asked) | ({"label_descriptions": reason} if is_asked else {})
+
+    def as_in_stock_scripts(self) -> Task:
+        return replace(self.task, kind="classification")
 
     def settle(self, training: CellCounts) -> Task:
         task = super().settle(training)

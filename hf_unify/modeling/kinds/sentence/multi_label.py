@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ..errors import UsageError
-from ..task import Task
-from .base import CellCounts, LabelledKind, Record
+from ...errors import UsageError
+from ...task import Task
+from ..base import CellCounts, Record
+from ..cells import Cell, label_key, split_labels
 from .calibration import MIN_ROWS, expected_calibration_error, fit_sigmoid, scaled, supported_threshold
-from .cells import Cell, label_key, split_labels
+from .labelled import LabelledKind
 
 
 class ThresholdedKind(LabelledKind):
@@ -63,6 +64,10 @@ class ThresholdedKind(LabelledKind):
 class MultiLabel(ThresholdedKind):
     metric_names = ("micro_f1", "macro_f1", "precision", "recall", "accuracy")
     keys = (*ThresholdedKind.keys, "label_separator")
+    problem_type = "multi_label_classification"
+
+    def as_in_stock_scripts(self) -> Task:
+        return replace(self.task, metric="micro_f1") if self.task.metric == "f1" else self.task
 
     def labels_in(self, cells: CellCounts) -> list[str]:
         parts: Counter[Cell] = Counter()

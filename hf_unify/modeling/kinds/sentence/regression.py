@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ..errors import UsageError, require_choice
-from ..task import Task
-from .base import CellCounts, Record, SentenceKind
-from .cells import Cell, parse_number, spelling
+from ...errors import UsageError, require_choice
+from ...task import Task
+from ..base import CellCounts, Record
+from ..cells import Cell, parse_number, spelling
+from .base import SentenceKind
 
 _LOSSES = {"l1": F.l1_loss, "mse": F.mse_loss}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
@@ -37,6 +38,15 @@ class Regression(SentenceKind):
     metric_names = ("pearson", "spearmanr", "mae", "mse")
     defaults = SentenceKind.defaults | {"loss": "l1", "bounded": True}
     keys = (*SentenceKind.keys, "range", "loss", "bounded", "decimal_mark")
+    problem_type = "regression"
+
+    def as_in_stock_scripts(self) -> Task:
+        task = self.task
+        return task if task.bounded else replace(task, range=[0, 1], bounded=False, loss=task.loss or "mse")
+
+    def stock_scaling(self) -> tuple[float, float]:
+        low, high = self.task.ends
+        return high - low, low
 
     def settle(self, training: CellCounts) -> Task:
         if self.task.loss is not None:

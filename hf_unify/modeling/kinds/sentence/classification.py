@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ..task import Task
-from .base import CellCounts, Record
+from ...task import Task
+from ..base import CellCounts, Record
+from ..cells import parse_number
 from .calibration import MIN_ROWS, expected_calibration_error, fit_softmax, scaled
-from .cells import parse_number
 from .single_label import OF_ONE_CLASS, SingleLabelKind
 
 # More numbered labels than this are ids, not the steps of a scale.
@@ -25,6 +25,10 @@ class Classification(SingleLabelKind):
         of_one_class = OF_ONE_CLASS if self.width == 2 or self.task.positive_label is not None else ()
         of_scale = ("off_by_one",) if self.task.ordered else ()
         return ("accuracy", *of_one_class, "macro_f1", "micro_f1", "matthews_correlation", *of_scale)
+
+    def idle_keys(self, is_asked: bool) -> dict[str, str]:
+        reason = "a softmax has no yes to weigh. class_weight weighs its labels"
+        return super().idle_keys(is_asked) | ({} if is_asked else {"positive_weight": reason})
 
     def settle(self, training: CellCounts) -> Task:
         task = super().settle(training)

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...data.values import Scores
 from ...modeling.errors import UsageError, listing
 from ...modeling.kinds.cells import Cell, parse_number
 from ...modeling.task import Task
-from ..values import Scores
 
 # Probabilities that were rounded to two digits add up to 1 within this.
 _ROUNDING = 0.03

@@ -1,1 +1,0 @@
-"""From label cells to a task's kind, labels and targets."""

@@ -1,0 +1,1 @@
+"""The kinds that score a whole text, or a pair."""

@@ -1,0 +1,1 @@
+"""The sentence kinds: from label cells to a kind, labels and targets, and their scores."""

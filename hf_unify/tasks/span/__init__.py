@@ -1,0 +1,1 @@
+"""Span tasks: SQuAD-like files, and their scores."""
