@@ -79,7 +79,13 @@ def test_the_example_configs_read_the_demos_files(workplace, page):
 def test_every_key_is_documented():
     text = "".join((ROOT / "docs" / name).read_text() for name in ("config.md", "data.md"))
     keys = {field.name for holder in (UnifyTrainingArguments, Task, Source) for field in fields(holder)}
-    keys -= {field.name for field in fields(TrainingArguments)} | {"name", "fitted", "open_labels", "unread"}
+    keys -= {field.name for field in fields(TrainingArguments)} | {
+        "name",
+        "fitted",
+        "sureness_weights",
+        "open_labels",
+        "unread",
+    }
     assert [key for key in sorted(keys) if f"`{key}" not in text] == []
 
 

@@ -5,6 +5,7 @@
 # (363,846 / 40,430) and STS (5,749 / 1,500) are GLUE's splits, not the paper's (141,506 / 20,215 and 6,040 / 863).
 model_name_or_path: google-bert/bert-base-uncased
 recipe: plain
+long_texts: start
 architecture: multi_head
 output_dir: runs/unified
 

@@ -17,7 +17,13 @@ from .settings import FILE_KEYS, Settings, merged, parse_command_line, read_sett
 from .stock_flags import STOCK_KEYS, WITHOUT_TRAINING, in_our_terms, with_stock_defaults
 from .values import field_types, typed, typed_fields
 
-_TASK_KEYS = (field_types(Task).keys() | field_types(Source).keys()) - {"name", "fitted", "open_labels", "unread"}
+_TASK_KEYS = (field_types(Task).keys() | field_types(Source).keys()) - {
+    "name",
+    "fitted",
+    "sureness_weights",
+    "open_labels",
+    "unread",
+}
 _TOP_KEYS = {
     *field_types(UnifyTrainingArguments),
     *_TASK_KEYS,
@@ -36,7 +42,7 @@ def _require_known(settings: Settings, known: set[str], where: str) -> None:
             raise UsageError(f"Unknown key {key!r}{where}. {suggestion(key, sorted(known))}")
 
 
-def _checked(settings: Settings, where: str) -> Settings:
+def _checked(settings: Settings, where: str, kind: str | None) -> Settings:
     # As in the stock scripts, --no_x turns x off.
     negated = {key for key in settings if key not in _TOP_KEYS and str(key).removeprefix("no_") in _TOP_KEYS}
     settings = {
@@ -52,7 +58,7 @@ def _checked(settings: Settings, where: str) -> Settings:
         if not isinstance(task.get("local", {}), dict):
             raise UsageError(f"local of task {name!r}{where} must map keys, such as train_file, to values.")
         _require_known(task | task.get("local", {}), _TASK_KEYS | {"local"}, f" of task {name!r}{where}")
-    return in_our_terms(settings)
+    return in_our_terms(settings, kind)
 
 
 def _located(settings: Settings, folder: Path) -> Settings:
@@ -91,7 +97,7 @@ def read_run(argv: Sequence[str], kind: str | None = None) -> Run:
 
 
 def build_run(saved: Settings, flags: Settings, path: Path | None = None, kind: str | None = None) -> Run:
-    saved, flags = _checked(saved, f" in {path}"), _checked(flags, " among the flags")
+    saved, flags = _checked(saved, f" in {path}", kind), _checked(flags, " among the flags", kind)
     settings = merged(saved, flags)
     asked = {
         stage: typed(f"do_{stage}", settings[f"do_{stage}"], bool, "") for stage in STAGES if f"do_{stage}" in settings

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 # Each is a flag, and a module `export/<mode>.py` with `export(model, folder, ...)`.
 MODES = {
     "serve": "a qa_head model for `transformers serve`, which then answers POST /v1/systemone",
-    "stock": "one task as an ordinary *ForSequenceClassification or *ForQuestionAnswering checkpoint",
+    "stock": "one task as an ordinary checkpoint, such as a *ForSequenceClassification",
 }
 
 

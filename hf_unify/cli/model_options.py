@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from ..data.source import Source
-from ..modeling.task import OVERRIDABLE
+from ..modeling.task import LONG_TEXTS, OVERRIDABLE
 
 if TYPE_CHECKING:
     from ..inference.predictor import Predictor
@@ -33,6 +33,9 @@ def model_parser(command: str, description: str) -> argparse.ArgumentParser:
     task.add_argument("--text_columns", nargs="+")
     task.add_argument("--label_column")
     task.add_argument("--id_column")
+    task.add_argument("--choices_column", nargs="+")
+    task.add_argument("--query_column")
+    task.add_argument("--long_texts", choices=LONG_TEXTS)
     task.add_argument("--threshold", type=float)
     for name in ("max_seq_length", "doc_stride", "max_answer_length"):
         task.add_argument(f"--{name}", type=int)

@@ -1,4 +1,4 @@
-"""Command lines written for run_glue.py, run_classification.py and run_qa.py."""
+"""Command lines written for run_glue.py, run_classification.py, run_qa.py and run_ner.py."""
 
 from ..modeling.errors import UsageError
 from .settings import Settings
@@ -22,7 +22,7 @@ STOCK_DEFAULTS: Settings = {
     "pair_two_texts": True,
 }
 # By the kind that a script trains, where it differs from run_glue.py.
-_BY_KIND: dict[str, Settings] = {"span": {"n_best_size": 20, "doc_stride": 128}}
+_BY_KIND: dict[str, Settings] = {"span": {"n_best_size": 20, "doc_stride": 128}, "tagging": {"max_seq_length": 512}}
 # run_qa.py abstains only under --version_2_with_negative. In training, the data shows whether to.
 WITHOUT_TRAINING: dict[str, Settings] = {"span": {"abstains": False}}
 _RENAMED = {
@@ -34,6 +34,7 @@ _RENAMED = {
     "per_gpu_eval_batch_size": "per_device_eval_batch_size",
     "use_auth_token": "token",
     "text_column_names": "text_columns",
+    "text_column_name": "text_columns",
     "text_column_delimiter": "text_separator",
     "label_column_name": "label_column",
     "train_split_name": "train_split",
@@ -47,13 +48,17 @@ _RENAMED = {
 _WITHOUT_EFFECT = (
     *("pad_to_max_length", "use_fast_tokenizer", "ignore_mismatched_sizes", "preprocessing_num_workers"),
     *("group_by_length", "logging_dir", "save_safetensors", "remove_columns", "remove_splits"),
+    "return_entity_level_metrics",
 )
 STOCK_KEYS = (*_RENAMED, *_WITHOUT_EFFECT, "warmup_ratio", "config_name", "do_regression")
 
 
-def in_our_terms(settings: Settings) -> Settings:
+def in_our_terms(settings: Settings, kind: str | None = None) -> Settings:
     """The same settings under today's names."""
     ours = {_RENAMED.get(key, key): value for key, value in settings.items() if key not in _WITHOUT_EFFECT}
+    # To run_ner.py, task_name is no GLUE task, and only chooses among columns such as ner_tags and pos_tags.
+    if kind == "tagging" and (name := str(ours.pop("task_name", "ner")).lower()) != "ner":
+        ours.setdefault("label_column", f"{name}_tags")
     if ours.get("train_sampling_strategy") == "group_by_length":
         del ours["train_sampling_strategy"]
     if "text_column_names" in settings:

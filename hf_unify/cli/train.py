@@ -16,7 +16,7 @@ with dots: --tasks.sentiment.weight 2. Every field of TrainingArguments is a key
   --model_name_or_path NAME                           the encoder, or a checkpoint to go on from
   --architecture multi_head|qa_head                   a head for each task, or one question head
   --output_dir DIR [--overwrite_output_dir | --resume_from_checkpoint true]
-  --do_train --do_eval --do_predict                   run as run_glue.py or run_qa.py would
+  --do_train --do_eval --do_predict                   run as run_glue.py, run_qa.py or run_ner.py would
 
 docs/config.md lists every key."""
 

@@ -23,7 +23,18 @@ _TYPES: dict[str, Any] = {
     **dict.fromkeys(FILE_KEYS, str | list[str] | None),
 }
 # Their values are our own words, however they are typed.
-_KEYWORDS = ("kind", "metric", "loss", "span_head", "architecture", "question_layout", "mixing", "recipe", "pooling")
+_KEYWORDS = (
+    "kind",
+    "metric",
+    "loss",
+    "span_head",
+    "architecture",
+    "question_layout",
+    "mixing",
+    "recipe",
+    "pooling",
+    "long_texts",
+)
 # Mappings whose values have no declared type.
 _FREE_FORM = ("head_options", "_kwargs", "_config")
 

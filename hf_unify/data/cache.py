@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 # Raise this whenever the same file and options would give other rows than before.
-_VERSION = 2
+_VERSION = 3
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 # Windows cannot replace a file that is mapped, so `overwrite_cache` writes each only once in a process.
 _written: set[Path] = set()

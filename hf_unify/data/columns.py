@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ..modeling.errors import UsageError, listing
 from ..modeling.kinds.cells import is_blank, label_key, parse_number, parse_truth
+from ..modeling.kinds.words import WORD_LIST_NAMES
 from ..modeling.task import Task
 from .names import (
     ID_NAMES,
@@ -29,7 +30,7 @@ from .names import (
     require_column,
 )
 from .readers.grid import NAMED_BY_A_ROW
-from .values import holds_containers
+from .values import holds_containers, printed_container
 
 _SAMPLE_ROWS = 1000
 _WORD = re.compile(r"(?<!\S)[^\W\d_]")
@@ -48,36 +49,70 @@ class Columns:
     id: str | None
 
 
+def cell_as_text(cell: Any) -> str:
+    return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell)
+
+
 def texts_of(column: pa.Array | pa.ChunkedArray) -> list[str]:
     """Cells as text, with "" for a missing one."""
     if column.type == pa.string():
         return column.fill_null("").to_pylist()
+    return list(map(cell_as_text, column.to_pylist()))
+
+
+def lists_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """Cells as lists, also where a file holds them printed. Any other cell stays as it is."""
     cells = column.to_pylist()
-    return ["" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell) for cell in cells]
+    printed = [printed_container(cell) if isinstance(cell, str) else None for cell in cells]
+    return [cell if found is None else found for cell, found in zip(cells, printed, strict=True)]
+
+
+def input_cells(table: pa.Table, names: list[str], takes_lists: bool) -> list[list[Any]]:
+    """For each of the columns, its cells as texts, or as lists of texts where it may hold those."""
+
+    def as_texts(cell: Any) -> str | list[str]:
+        return [cell_as_text(part) for part in cell] if isinstance(cell, list | tuple) else cell_as_text(cell)
+
+    return [
+        list(map(as_texts, lists_of(table[name]))) if holds_lists(table, name, takes_lists) else texts_of(table[name])
+        for name in names
+    ]
+
+
+def holds_lists(table: pa.Table, name: str, takes_lists: bool = True) -> bool:
+    """Whether the column holds lists of plain values, where those may be input. A text such as `[1]` is none."""
+    if not (takes_lists or name_key(name) in WORD_LIST_NAMES):
+        return False
+    cells = [cell for cell in lists_of(table[name].slice(0, _SAMPLE_ROWS)) if not is_blank(cell)]
+    are_lists = all(isinstance(cell, list | tuple) for cell in cells)
+    return bool(cells) and are_lists and not any(isinstance(part, list | dict) for cell in cells for part in cell)
 
 
 def has_columns(task: Task, column_names: Iterable[str]) -> bool:
-    """Whether all of the task's saved text columns are there."""
+    """Whether all of the task's saved input columns are there. A text serves a task that was trained on words."""
     names = list(column_names)
-    return bool(task.text_columns) and all(matching_columns(name, names) for name in task.text_columns or [])
+    wanted = task.text_columns or []
+    if [name_key(name) in WORD_LIST_NAMES for name in wanted] == [True] and first_column(SURE_TEXT_NAMES, names, ""):
+        return True
+    return bool(wanted) and all(matching_columns(name, names) for name in [*wanted, *listed(task.choices_column)])
 
 
 def require_named_columns(overrides: Mapping[str, Any], column_names: list[str], place: str) -> None:
     """A saved name may give way to a guess, but not one that the user has just typed."""
-    for option in ("text_columns", "label_column", "id_column"):
-        for name in _parted(_listed(overrides.get(option)), column_names):
+    for option in ("text_columns", "label_column", "id_column", "choices_column", "query_column"):
+        for name in parted(listed(overrides.get(option)), column_names):
             require_column(name, column_names, place, option)
 
 
 def label_columns(task: Task) -> list[str]:
-    return _listed(task.label_column)
+    return listed(task.label_column)
 
 
-def _listed(named: object) -> list[str]:
+def listed(named: object) -> list[str]:
     return [] if named is None else list(map(str, named)) if isinstance(named, list | tuple) else [str(named)]
 
 
-def _parted(names: list[str], columns: list[str]) -> list[str]:
+def parted(names: list[str], columns: list[str]) -> list[str]:
     """`a,b` names two columns, unless one is called so."""
     return [part.strip() for name in names for part in ([name] if matching_columns(name, columns) else name.split(","))]
 
@@ -117,6 +152,9 @@ class _Profile:
 
 class ColumnChooser:
     """Finds a task's columns in a table. Under `strict`, a column that the task names must be there."""
+
+    # Whether any input column may hold lists.
+    takes_lists = False
 
     def __init__(self, table: pa.Table, place: str, pair_two_texts: bool = False) -> None:
         self.table, self.place, self.pair_two_texts = table, place, pair_two_texts
@@ -162,17 +200,17 @@ class ColumnChooser:
     def texts(self, task: Task, strict: bool) -> list[str]:
         found = self._texts(task, strict)
         for name in found:
-            if self._profile(name).has_containers or pa.types.is_binary(self.table[name].type):
+            is_text = not (self._profile(name).has_containers or pa.types.is_binary(self.table[name].type))
+            if not is_text and not holds_lists(self.table, name, self.takes_lists):
                 raise UsageError(
                     f"In {self.place}, {name!r} holds lists, objects or bytes, not texts. Set text_columns, with dots "
-                    "for a field inside an object, as in data.text. Lists of words with a tag for each make a tagging "
-                    "task, which hf_unify does not train."
+                    "for a field inside an object, as in data.text. A column with lists of words is called tokens."
                 )
         return found
 
     def _texts(self, task: Task, strict: bool) -> list[str]:
-        saved = _parted(task.text_columns or [], self.names)
-        if saved and (strict or has_columns(task, self.names)):
+        saved = parted(task.text_columns or [], self.names)
+        if saved and (strict or all(matching_columns(name, self.names) for name in saved)):
             return [require_column(name, self.names, self.place, "text_columns") for name in saved]
         return self._unnamed_texts(task, saved, strict)
 
@@ -208,8 +246,14 @@ class ColumnChooser:
         not_labels = [name for name in wordy if name_key(name) not in LABEL_NAMES]
         found = sure or [name for name in likely if name_key(name) not in LABEL_NAMES] or likely
         found = found or self._inner(SURE_TEXT_NAMES) or not_labels or self._inner(TEXT_NAMES)
-        found = found or [name for name in free if name_key(name) in ("tokens", "words")]
-        if len(found) == 1 or (len(found) == 2 == len(task.text_columns or [])):
+        found = found or [name for name in free if name_key(name) in WORD_LIST_NAMES]
+        if queries := [name for name in wordy if name_key(name) == name_key(task.query_column)]:
+            found = list(dict.fromkeys(queries + found))
+        if (
+            len(found) == 1
+            or (len(found) == 2 and task.query_column)
+            or (len(found) == 2 == len(task.text_columns or []))
+        ):
             return found
         cause = f"{listing(name[:40] for name in found)} could each be the text" if found else "no column holds text"
         cure = f"Call the right one {listing(task.text_columns)}" if task.text_columns else "Set text_columns"
@@ -220,7 +264,7 @@ class ColumnChooser:
 
     def labels(self, task: Task, texts: list[str], strict: bool) -> list[str]:
         """The label columns, or none where the table has nothing that could be one."""
-        saved = _parted(label_columns(task), self.names)
+        saved = parted(label_columns(task), self.names)
         if saved and (strict or all(matching_columns(name, self.names) for name in saved)):
             found = [require_column(name, self.names, self.place, "label_column") for name in saved]
             if both := set(found) & set(texts):
@@ -241,7 +285,7 @@ class ColumnChooser:
         return found
 
     def _guess_labels(self, task: Task, texts: list[str]) -> list[str]:
-        free = self._free([*texts, task.id_column])
+        free = self._free([*texts, task.id_column, task.query_column])
         for keys in ({name_key(task.name)}, {"label"}, SURE_LABEL_NAMES):
             if len(found := [name for name in free if name_key(name) in keys]) == 1:
                 return found
@@ -280,6 +324,13 @@ class ColumnChooser:
         # Ids numbered 1 and 2 belong to the texts of a pair, not to the row.
         unique = [name for name in unique if not any(char.isdigit() for char in name)]
         return named[0] if named else unique[0] if len(unique) == 1 else None
+
+    def naming(self, task: Task, columns: Columns) -> Task:
+        """The task with the names of these columns."""
+        label_column = columns.labels if len(columns.labels) > 1 else next(iter(columns.labels), task.label_column)
+        return replace(
+            task, text_columns=columns.texts, label_column=label_column, id_column=columns.id or task.id_column
+        )
 
     def _no_header(self, name: str, option: str) -> UsageError:
         return UsageError(

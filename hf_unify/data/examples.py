@@ -13,7 +13,7 @@ from ..modeling.errors import UsageError, listing
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
 from .cache import cached_dataset, fingerprint
-from .columns import Columns, texts_of
+from .columns import Columns, input_cells, texts_of
 from .rows import Rows
 from .source import Source
 from .tally import Tally
@@ -30,8 +30,6 @@ class Examples(ABC):
     """Every row of a file with its texts and its target. `role` is "train", "validation" or "test"."""
 
     labelled: np.ndarray
-    # Where the labels are probabilities, those of each row: (rows, labels).
-    soft: np.ndarray | None = None
     # Whether a small file can be scored by folds, and so train on all its rows.
     may_fold = True
     # A validation row is one that training has seen if these are the same.
@@ -40,6 +38,8 @@ class Examples(ABC):
     def __init__(self, task: Task, rows: Rows, columns: Columns, source: Source) -> None:
         self.task, self.rows, self.columns, self.source = task, rows, columns, source
         self.notes: list[str] = []
+        # Further columns of the examples, each with a cell for every row of the file.
+        self.extras: dict[str, pa.Array] = {}
 
     @classmethod
     def read(cls, task: Task, splits: dict[str, tuple[Rows, Columns]], source: Source) -> dict[str, Self]:
@@ -63,7 +63,8 @@ class Examples(ABC):
 
     def texts_in(self, batch: pa.Table) -> pa.Table:
         """`text`, and perhaps `text_pair`."""
-        texts, pairs = self.task.texts_and_pairs([texts_of(batch[name]) for name in self.columns.texts])
+        kind = kind_of(self.task)
+        texts, pairs = kind.texts_and_pairs(input_cells(batch, self.columns.texts, kind.takes_lists))
         columns = {"text": texts} | ({} if pairs is None else {"text_pair": pairs})
         return pa.table({name: pa.array(column, pa.string()) for name, column in columns.items()})
 
@@ -120,15 +121,17 @@ class Examples(ABC):
             )
         made = self._made(used, role, seed, tally)
 
-        reading = vars(self.columns), self.task.text_separator
-        key = fingerprint("examples", self.rows.fingerprint, reading, self._target_key(role), used, made, self.soft)
+        reading = vars(self.columns), self.task.text_separator, self.task.query_column, type(self).__name__
+        key = fingerprint(
+            "examples", self.rows.fingerprint, reading, self._target_key(role), used, made, list(self.extras)
+        )
         dataset = cached_dataset(self.source, key, lambda: self._tables(used, role, made))
         counts = {"rows": int(chosen.sum()), "labelled": int((chosen & self.labelled).sum()), "used": len(dataset)}
         return Cut(dataset, counts | tally.counts, used)
 
     def _empty_texts(self) -> np.ndarray:
         blanks = []
-        for name in self.columns.texts:
+        for name in self.columns.texts[: len(self.task.text_columns or self.columns.texts)]:
             column = self.rows.table[name]
             if column.type == pa.string():
                 column = pc.if_else(pc.or_(pc.utf8_is_space(column), pc.equal(column, "")), None, True)
@@ -143,8 +146,8 @@ class Examples(ABC):
                 0, "id", self._ids(batch, first).take(here - first)
             )
             table = table.append_column("target", self._targets(here, role, first, len(batch)))
-            if self.soft is not None:
-                table = table.append_column("soft_target", pa.array(list(self.soft[here]), pa.list_(pa.float32())))
+            for name, cells in self.extras.items():
+                table = table.append_column(name, cells.take(here))
             if len(table) or not first:
                 yield table
         if made:

@@ -1,6 +1,7 @@
 """Splits rows for scoring: stratified, and with rows that belong together on one side."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
 import numpy as np
@@ -91,3 +92,12 @@ def _groups(keys: list[np.ndarray]) -> np.ndarray:
     rows = len(keys[0])
     links = (np.tile(np.arange(rows), len(keys)), np.concatenate([first[inverse] for first, inverse in numbered]))
     return connected_components(coo_array((np.ones(len(links[0])), links), shape=(rows, rows)), directed=False)[1]
+
+
+def rarest_labels(label_sets: Sequence[Iterable[int]], counts: Iterable[int]) -> np.ndarray:
+    """The class to split each set of labels by: its rarest one. `counts` has the rows that hold each set."""
+    seen: Counter[int] = Counter()
+    for labels, count in zip(label_sets, counts, strict=True):
+        seen.update(dict.fromkeys(labels, count))
+    none = max(seen, default=0) + 1
+    return np.array([min(labels, key=seen.__getitem__, default=none) for labels in label_sets])

@@ -46,10 +46,12 @@ def _is_small(examples: Examples, strata: np.ndarray, run_rows: int) -> bool:
 
 
 def _kept_together(examples: Examples) -> list[list[str]]:
-    group, rows = examples.source.group_column, examples.rows
-    if group is None:
-        return examples.kept_together()
-    return [[require_column(group, rows.table.column_names, rows.place, "group_column")]]
+    named, rows = (
+        {"group_column": examples.source.group_column, "query_column": examples.task.query_column},
+        examples.rows,
+    )
+    found = [[require_column(name, rows.table.column_names, rows.place, key)] for key, name in named.items() if name]
+    return found or examples.kept_together()
 
 
 def split_file(by_task: dict[str, Examples], rules: SplitRules, run_rows: int) -> FileSplit:

@@ -22,6 +22,10 @@ _MEANINGS = {
     "answers_not_in_context": "answers that are not in their context, which can be scored but not trained on",
     "questions_left_out": "questions with no answer in their context, left out of training",
     "repeated_ids": "questions with the id of an earlier one, which files of answers by id cannot tell apart",
+    "spans_overlapping": "entities that overlap a longer one, which are scored but not trained on",
+    "spans_in_a_word": "entities that start or end inside a word, which are trained on as the whole word",
+    "spans_moved": "entities whose offsets did not fit their text, moved to where it is",
+    "spans_of_new_types": "entities of a type that the model has no tag for, which count as missed",
     "made_unanswerable": "unanswerable questions made by pairing questions with other contexts",
 }
 

@@ -4,22 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from datasets import Dataset
 from markupsafe import Markup
 
-from ..data.tokens import column, read_rows
+from ..data.tokens import column, row_runs
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
 from ..modeling.kinds.base import Record, by_example
-from ..modeling.kinds.sentence.base import SentenceKind
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import ResolvedTask
 from .intervals import Interval
 
-_ROWS_AT_ONCE, _LOGITS_AT_ONCE = 2048, 4_000_000
+_LOGITS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,8 @@ class Outcome(ABC):
 
     # The decimals that a score is shown with.
     digits = 3
+    # Those of `stock_files` that only this family writes.
+    other_files: ClassVar[tuple[str, ...]] = ()
 
     model: UnifyModel
     task: ResolvedTask
@@ -143,13 +144,17 @@ class Outcome(ABC):
         """The metrics with nothing in them that is tuned on these rows."""
         return self.all_metrics()
 
-    def fit(self) -> dict[str, float]:
+    def fit(self) -> dict[str, Any]:
         """The task's threshold, temperature and shift, fitted to these rows, where it has not set them."""
         return {}
 
     def after_fitting(self, fitted: ResolvedTask) -> dict[str, float]:
         """What a run reports once the task holds what `fit` gave."""
         return self.all_metrics()
+
+    def remarks(self, scores: dict[str, float]) -> list[str]:
+        """Lines for the table of scores, from what `after_fitting` or `test_metrics` gave."""
+        return []
 
     def diagnosis(self) -> list[Markup]:
         """The report's charts and tables of where the answers go wrong."""
@@ -164,12 +169,8 @@ def model_outputs(
     answerer: Answerer, task: ResolvedTask, tokens: Dataset, part: range | None = None, top_k: int = 1
 ) -> np.ndarray:
     """Those of each row in `part`. They are filled in place, as joining chunks would hold them all twice."""
-    part, kind = range(len(tokens)) if part is None else part, kind_of(task)
-    step = max(1, min(_ROWS_AT_ONCE, _LOGITS_AT_ONCE // max(1, len(task.labels))))
-    outputs = (
-        np.empty((len(part), kind.width), np.float32) if isinstance(kind, SentenceKind) else np.empty(len(part), object)
-    )
-    for at, begin in enumerate(part[::step]):
-        rows = read_rows(tokens, slice(begin, min(begin + step, part.stop)))
-        outputs[at * step : (at + 1) * step] = answerer.outputs(task, rows, top_k)
+    part = range(len(tokens)) if part is None else part
+    outputs = kind_of(task).new_outputs(len(part))
+    for places, rows in row_runs(tokens, part, max(1, _LOGITS_AT_ONCE // max(1, len(task.labels)))):
+        outputs[places] = answerer.outputs(task, rows, top_k)
     return outputs

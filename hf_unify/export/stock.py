@@ -1,6 +1,7 @@
 """One task as an ordinary checkpoint, such as a `*ForSequenceClassification`."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +120,7 @@ def _gap(model: UnifyModel, task: Task, stock: PreTrainedModel, tokenizer: Any) 
     logits = stock_logits(stock(**inputs))
     if kind.reads_tokens:
         return float((logits - UnifyModel.forward(model, **inputs, task=task.name).logits).abs().max())
-    [record] = Answerer(model, "fp32").records([task], [text], pair or None)[task.name]
+    [record] = Answerer(model, "fp32").records([replace(task, long_texts="start")], [text], pair or None)[task.name]
     if "scores" not in record:
         low, high = task.ends
         return abs(logits.item() - record["prediction"]) / (high - low)
@@ -128,12 +129,16 @@ def _gap(model: UnifyModel, task: Task, stock: PreTrainedModel, tokenizer: Any) 
 
 
 def _left_behind(task: Task) -> str:
+    """What the export's user has to apply."""
+    has_windows, threshold = kind_of(task).reads_tokens or task.long_texts == "windows", task.threshold
+    lost = [f"the windows of {task.max_seq_length} tokens that a long text is read in"] if has_windows else []
     if kind_of(task).reads_tokens:
-        threshold = "" if task.threshold is None else f", and the no-answer threshold of {task.threshold:.6g}"
-        return f" It does not carry the windows ({task.max_seq_length} tokens) and their decoding{threshold}."
-    if task.threshold is None:
-        return ""
-    return f" It does not carry the threshold: this task says yes where a label's score is above {task.threshold:.6g}."
+        lost += ["the decoding", *([] if threshold is None else [f"the no-answer threshold of {threshold:.6g}"])]
+    elif threshold is not None:
+        lost.append(f"the threshold: this task says yes where a label's score is above {threshold:.6g}")
+    if task.sureness_weights or task.unknown_label:
+        lost.append('the answer "none of these"')
+    return f" It does not carry {', nor '.join(lost)}." if lost else ""
 
 
 def export(model: UnifyModel, folder: Path, task_name: str | None = None) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..data.columns import has_columns, require_named_columns, texts_of
+from ..data.columns import has_columns, input_cells, require_named_columns
 from ..data.readers.stream import BATCH_SIZE, paths_of, stream_rows
 from ..data.source import Source
 from ..data.tally import Tally
@@ -80,19 +80,23 @@ def predict_file(
         predictor.task_with(task.name, **{key: value for key, value in overrides.items() if key not in keys - nowhere})
         for task, keys in zip(saved, unused, strict=True)
     ]
-    by_columns: dict[tuple[str | None, ...], list[Task]] = {}
+    by_columns: dict[tuple[Any, ...], list[Task]] = {}
     for task in tasks:
-        by_columns.setdefault((task.text_separator, *input_columns(task, first, path)[0]), []).append(task)
+        by_columns.setdefault(
+            ((task.text_separator, kind_of(task).takes_lists), *input_columns(task, first, path)[0]), []
+        ).append(task)
     id_column, rows = input_columns(tasks[0], first, path)[1], 0
     with prediction_writer(output, form) as writer:
         for batch in chain([first], batches):
             found: dict[str, list[Record]] = {}
             for (_, *columns), sharing in by_columns.items():
-                texts = sharing[0].texts_and_pairs([texts_of(batch[name]) for name in columns])
+                kind = kind_of(sharing[0])
+                texts = kind.texts_and_pairs(input_cells(batch, columns, kind.takes_lists))
                 found |= predictor.answerer.records(sharing, *texts, top_k)
             ids = None if id_column is None else batch[id_column].to_pylist()
             writer.write(batch, ids, {task.name: found[task.name] for task in tasks})
             rows += batch.num_rows
+    predictor.answerer.warn_of_cuts()
     for note in tally.notes():
         logger.info(note)
     logger.info("Wrote %s rows for %s.", f"{rows:,}", ", ".join(task.name for task in tasks))

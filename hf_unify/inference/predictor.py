@@ -77,17 +77,24 @@ class Predictor:
         task = self.model.resolve(replace(saved, **overrides))
         if unused := sorted(unused_keys(task) & overrides.keys()):
             raise UsageError(f"{listing(unused)} has no effect on {task.name!r}, a {task.kind} task. Remove it.")
-        wanted = 2 if kind_of(saved).takes_pairs else len(saved.text_columns or task.text_columns or ())
+        wanted = len(saved.text_columns or ()) or (2 if kind_of(saved).takes_pairs else len(task.text_columns or ()))
         if task.text_columns and len(task.text_columns) != wanted:
             raise UsageError(f"Task {task.name!r} reads {wanted} text columns, but got {listing(task.text_columns)}.")
         return self.model.resolve(kind_of(task).settle({}))
+
+    def _records(
+        self, tasks: Sequence[Task], texts: tuple[list[str], list[str] | None], top_k: int = 1
+    ) -> dict[str, list[Record]]:
+        records = self.answerer.records(tasks, *texts, top_k)
+        self.answerer.warn_of_cuts()
+        return records
 
     def predict(
         self, task: str | None, inputs: Iterable[Any], top_k: int = 1, threshold: float | None = None
     ) -> list[Record]:
         """A record for each text, pair, or mapping by column name. `task` may be None where there is only one."""
         chosen = self.task_with(task) if threshold is None else self.task_with(task, threshold=threshold)
-        return self.answerer.records([chosen], *split_inputs(chosen, inputs), top_k)[chosen.name]
+        return self._records([chosen], split_inputs(chosen, inputs), top_k)[chosen.name]
 
     def predict_tasks(self, tasks: Sequence[str], inputs: Iterable[Any], top_k: int = 1) -> list[dict[str, Record]]:
         """For each input, its records by task. Tasks share a pass through the encoder wherever they can."""
@@ -102,7 +109,7 @@ class Predictor:
                 group.append(task)
         found: dict[str, list[Record]] = {}
         for texts, members in groups:
-            found |= self.answerer.records(members, *texts, top_k)
+            found |= self._records(members, texts, top_k)
         return [{task.name: found[task.name][row] for task in chosen} for row in range(len(rows))]
 
     def ask(
@@ -124,7 +131,7 @@ class Predictor:
         task = self.model.resolve(replace(asked_task(question, labels, kind, range), threshold=threshold))
         if "threshold" in unused_keys(task):
             raise UsageError('threshold is for a yes-or-no question, or for kind="multi_label". Remove it.')
-        return self.answerer.records([task], *split_inputs(task, inputs))[task.name]
+        return self._records([task], split_inputs(task, inputs))[task.name]
 
     def evaluate(
         self, task: str | None, data: "Data", source: "Source | None" = None, **overrides: Any
@@ -151,6 +158,9 @@ class Predictor:
         )
         known = TrainingRows.of_checkpoint(self.model.name_or_path, self.model.config.to_dict())
         counted = {"total": counts["labelled"]}
+        if cut := self.answerer.cut_rows[chosen.name]:
+            counted["truncated"] = cut
+        self.answerer.warn_of_cuts()
         if trained_on := int(known.judged(outcome, leaves_out=False).seen_labelled.sum()):
             logger.warning(
                 "The model was trained on %s of these rows, so new rows will score lower.", f"{trained_on:,}"

@@ -26,6 +26,7 @@ _METRICS = {
     "spearmanr": ("regression", "Spearmanr"),
     "mae": ("regression", "Mae"),
     "mse": ("regression", "Mse"),
+    "seqeval": ("entities", "Seqeval"),
     "squad_v2": ("squad_v2", "SquadV2"),
 }
 _MODULE_BY_CLASS = {class_name: module for module, class_name in _METRICS.values()}

@@ -1,5 +1,8 @@
 """Running a model over many rows. Evaluation, `Predictor` and the pipelines all answer through this."""
 
+import logging
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -15,21 +18,25 @@ from .encoder.precision import autocast, native_precision
 from .errors import UsageError
 from .kinds.base import Record, Texts, TokenKind, by_example
 from .kinds.sentence.base import SentenceKind
-from .kinds.table import kind_of, sentence_kind_of
+from .kinds.table import kind_of
 from .questions import QuestionsOf, question_texts
 from .task import Task
-from .text.featurizer import Joined, TokenRows
+from .text.featurizer import Joined, TokenRows, runs_of
+
+logger = logging.getLogger(__name__)
 
 # Tokens in a pass: on a CPU, few enough to stay in its cache.
 _CPU_TOKENS, _DEVICE_TOKENS = 2048, 32768
 _QUADRATIC_FROM = 512
 # Sequences that are built and sorted at a time, which bounds memory whatever the number of rows and labels.
 _SEQUENCES_AT_ONCE = 8192
+# A text of these many characters, or tokens, counts as one of those sequences.
+_SEQUENCE_CHARACTERS, _SEQUENCE_TOKENS = 1000, 256
 _KEPT_QUESTION_SETS = 64
 
 
-def rows_between(rows: TokenRows, begin: int, end: int) -> TokenRows:
-    return {name: column[begin:end] for name, column in rows.items()}
+def rows_in(rows: TokenRows, part: slice) -> TokenRows:
+    return {name: column[part] for name, column in rows.items()}
 
 
 class Answerer:
@@ -42,6 +49,8 @@ class Answerer:
         self.model, self.batch_size = model, batch_size
         self.precision = precision or ("fp32" if model.config.precision == "fp32" else native_precision(model.device))
         self.question_features: dict[Any, torch.Tensor] = {}
+        # By task, the rows that were cut short since `warn_of_cuts`.
+        self.cut_rows: Counter[str] = Counter()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -92,8 +101,10 @@ class Answerer:
     def features(self, task: Task, rows: TokenRows) -> list[torch.Tensor]:
         """What the head reads of each row: (sequences, ...) for a sentence task, (length, width) for a window."""
         reads = self.model.head_of(task).reads
-        found = self._features_of(self.model.sequences(task, rows), reads)
-        return found if reads == "tokens" else list(torch.stack(found).split(len(self.model.prefixes(task))))
+        sequences, parts = self.model.sequences(task, rows)
+        found, questions = self._features_of(sequences, reads), len(self.model.prefixes(task))
+        sizes = questions if parts is None else [count * questions for count in parts]
+        return found if reads == "tokens" else list(torch.stack(found).split(sizes))
 
     def question_inputs(self, task: Task, phrasing: int = 0) -> dict[str, torch.Tensor]:
         """What the head needs beside the text: in the shared layout, the encoded questions."""
@@ -112,43 +123,62 @@ class Answerer:
             del kept[key]
         return questions
 
-    def _sentence_features(self, tasks: Sequence[Task], rows: TokenRows, reads: Reads) -> list[torch.Tensor]:
-        """(sequences, ...) for each task. The sequences of all of them are batched together."""
+    def _sentence_features(
+        self, tasks: Sequence[Task], rows: TokenRows, reads: Reads
+    ) -> list[tuple[torch.Tensor, list[int] | None]]:
+        """For each task, (sequences, ...) and the rows' parts. The sequences of all the tasks are batched together."""
+        by_task, parts = zip(*(self.model.sequences(task, rows) for task in tasks), strict=True)
         if "features" in rows:
-            return [torch.cat(rows["features"]).to(self.model.device)] * len(tasks)
-        by_task = [self.model.sequences(task, rows) for task in tasks]
+            return [(torch.cat(rows["features"]).to(self.model.device), own) for own in parts]
         found = torch.stack(self._features_of(list(chain.from_iterable(by_task)), reads))
-        return list(found.split([len(sequences) for sequences in by_task]))
+        return list(zip(found.split([len(sequences) for sequences in by_task]), parts, strict=True))
 
     def sentence_logits(self, tasks: Sequence[Task], rows: TokenRows) -> list[np.ndarray]:
-        """(rows, width) for each task. Sequences that several tasks have in common are encoded once."""
-        longest = max(rows["length"], default=0)
+        """Each task's logits, by row. Sequences that several tasks have in common are encoded once."""
+        model, lengths, is_pair = self.model, np.array(rows["length"], dtype=int), "pair_ids" in rows
+        text_lengths = lengths - model.featurizer.special_count(1 + is_pair)
         sharing: dict[Any, list[int]] = {}
         for at, task in enumerate(tasks):
             self.require_trained(task)
-            alone = self.model.prefixes(task) != [None]
-            sharing.setdefault((at,) if alone else min(longest, kind_of(task).max_length), []).append(at)
+            max_length, prefixes = kind_of(task).max_length, model.prefixes(task)
+            long_rows = int((text_lengths > model.featurizer.room(max_length, is_pair, prefixes)).sum())
+            self.cut_rows[task.name] += long_rows * (task.long_texts != "windows")
+            reading = (max_length, task.long_texts) if long_rows else ()
+            sharing.setdefault(reading if prefixes == [None] else at, []).append(at)
         leaders = [tasks[group[0]] for group in sharing.values()]
-        reads: Reads = "first" if all(self.model.head_of(task).reads == "first" for task in tasks) else "summary"
-        questions = self._question_inputs(tasks)
+        reads: Reads = "first" if all(model.head_of(task).reads == "first" for task in tasks) else "summary"
+        questions, outputs = self._question_inputs(tasks), [kind_of(task).new_outputs(len(lengths)) for task in tasks]
 
-        parts = [[np.zeros((0, sentence_kind_of(task).width), dtype=np.float32)] for task in tasks]
-        step = max(1, _SEQUENCES_AT_ONCE // sum(len(self.model.prefixes(leader)) for leader in leaders))
-        for begin in range(0, len(rows["length"]), step):
-            by_group = self._sentence_features(leaders, rows_between(rows, begin, begin + step), reads)
+        budget = max(1, _SEQUENCES_AT_ONCE // sum(len(model.prefixes(leader)) for leader in leaders))
+        for part in runs_of(lengths // _SEQUENCE_TOKENS, budget):
+            by_group = self._sentence_features(leaders, rows_in(rows, part), reads)
             with self.running():
-                for group, features in zip(sharing.values(), by_group, strict=True):
+                for group, (features, parts) in zip(sharing.values(), by_group, strict=True):
                     for at in group:
-                        parts[at].append(self.model.score(tasks[at], features, **questions[at]).float().cpu().numpy())
-        if not all(np.isfinite(chunk).all() for chunks in parts for chunk in chunks):
+                        logits = self._finite(model.score(tasks[at], features, **questions[at]))
+                        joined = logits if parts is None else kind_of(tasks[at]).join_parts(logits, parts)
+                        for row, found in enumerate(joined.numpy(), part.start):
+                            outputs[at][row] = found
+        return outputs
+
+    def _finite(self, logits: torch.Tensor) -> torch.Tensor:
+        """In fp32, on the CPU."""
+        if not (logits := logits.float().cpu()).isfinite().all():
             raise UsageError(
                 f"The model's outputs are not finite in {self.precision}. Its weights are damaged, or need fp32."
             )
-        return [np.concatenate(chunks) for chunks in parts]
+        return logits
+
+    def warn_of_cuts(self) -> None:
+        for name, count in (+self.cut_rows).items():
+            logger.warning(
+                "Task %r read only part of %s rows, which are longer than its max_seq_length.", name, f"{count:,}"
+            )
+        self.cut_rows.clear()
 
     def _window_logits(self, task: Task, windows: TokenRows) -> Iterator[tuple[list[int], torch.Tensor]]:
         if "features" not in windows:
-            for chosen, hidden, tokens in self._encoded(self.model.sequences(task, windows), "tokens"):
+            for chosen, hidden, tokens in self._encoded(self.model.sequences(task, windows)[0], "tokens"):
                 yield chosen, self.model.score(task, hidden, tokens.attention_mask)
             return
         for chosen in self._passes(windows["length"]):
@@ -161,11 +191,11 @@ class Answerer:
         if not isinstance(kind, TokenKind):
             return self.sentence_logits([task], rows)[0]
         self.require_trained(task)
-        outputs = np.empty(len(rows["length"]), dtype=object)
+        outputs = kind.new_outputs(len(rows["length"]))
         with self.running():
             for chosen, logits in self._window_logits(task, rows):
                 windows = {name: [column[index] for index in chosen] for name, column in rows.items()}
-                found = kind.window_outputs(logits.float().cpu(), windows, self.model.featurizer, top_k)
+                found = kind.window_outputs(self._finite(logits), windows, self.model.featurizer, top_k)
                 for index, output in zip(chosen, found, strict=True):
                     outputs[index] = output
         return outputs
@@ -179,13 +209,15 @@ class Answerer:
         found: dict[str, list[Record]] = {task.name: [] for task in tasks}
         featurizer, kinds = self.model.featurizer, [kind_of(task) for task in tasks]
         sharing = [kind for kind in kinds if isinstance(kind, SentenceKind)]
-        for begin in range(0, len(texts), _SEQUENCES_AT_ONCE):
-            part = slice(begin, begin + _SEQUENCES_AT_ONCE)
+        sizes = [
+            sum(map(len, row)) // _SEQUENCE_CHARACTERS for row in zip(texts, *([pairs] if pairs else []), strict=True)
+        ]
+        for part in runs_of(sizes, _SEQUENCES_AT_ONCE):
             inputs = texts[part], None if pairs is None else pairs[part]
             if sharing:
-                rows = max(sharing, key=lambda kind: kind.max_length).tokenize(featurizer, *inputs)
+                rows = max(sharing, key=lambda kind: kind.kept_tokens or math.inf).tokenize(featurizer, *inputs)
                 for one, logits in zip(sharing, self.sentence_logits([one.task for one in sharing], rows), strict=True):
-                    found[one.task.name] += one.records(logits)
+                    found[one.task.name] += one.answers(logits, inputs[1])
             for kind in (kind for kind in kinds if isinstance(kind, TokenKind)):
                 rows = kind.tokenize(featurizer, *inputs)
                 outputs = by_example(self.outputs(kind.task, rows, top_k), rows["example"])

@@ -15,11 +15,11 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
 from .configuration import UnifyConfig
-from .encoder.encoding import Tokens, allow_packing, encode, first_position, read
+from .encoder.encoding import Encode, Tokens, allow_packing, encode, encode_in_passes, first_position, read
 from .encoder_checks import PROBE, probing, require_finite, require_own_tokenizer, require_reading
 from .errors import UsageError, listing, require_choice
 from .hub.portable_model import PortableModel
-from .kinds.table import kind_of, resolve
+from .kinds.table import as_of_format, kind_of, resolve
 from .loading import (
     hub_options,
     load_encoder,
@@ -205,7 +205,7 @@ class UnifyModel(PortableModel):
         self.config.tasks = [task.to_dict() for task in self.tasks.values()]
 
     def resolve(self, task: Task) -> ResolvedTask:
-        return resolve(task, longest_input(self.config.encoder_config))
+        return resolve(as_of_format(task, self.config.format_version), longest_input(self.config.encoder_config))
 
     def task_named(self, name: str | Task | None) -> ResolvedTask:
         if isinstance(name, Task):
@@ -239,8 +239,8 @@ class UnifyModel(PortableModel):
         """The question that goes before the text in each sequence that a row becomes."""
         return [None]
 
-    def sequences(self, task: Task, rows: TokenRows, phrasing: int = 0) -> list[Joined]:
-        return self.featurizer.sequences(rows, kind_of(task).max_length, self.prefixes(task, phrasing))
+    def sequences(self, task: Task, rows: TokenRows, phrasing: int = 0) -> tuple[list[Joined], list[int] | None]:
+        return kind_of(task).sequences(self.featurizer, rows, self.prefixes(task, phrasing))
 
     def loss(self, task: Task, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return kind_of(task).loss(logits.float(), labels, by_question=False)
@@ -255,7 +255,7 @@ class UnifyModel(PortableModel):
         with torch.autocast(features.device.type, enabled=False):
             return self.head_of(task)(features.to(self.dtype))
 
-    def logits(self, task: Task, tokens: Tokens, **question_inputs: Any) -> torch.Tensor:
+    def logits(self, task: Task, tokens: Tokens, encode: Encode = encode, **question_inputs: Any) -> torch.Tensor:
         return self.score(task, encode(self.encoder, tokens, self.head_of(task).reads), tokens.attention_mask)
 
     def logits_without_task(self, tokens: Tokens) -> Any:
@@ -279,11 +279,13 @@ class UnifyModel(PortableModel):
         host_mask: np.ndarray | None = None,
         features: torch.Tensor | None = None,
         return_dict: bool = True,
+        parts: list[int] | None = None,
         **question_inputs: Any,
     ) -> Any:
         """Takes a tokenizer's padded output, or the `features` that a frozen encoder gave for it.
 
-        `labels` are class numbers (rows,), scores (rows,), 0/1 marks (rows, labels), or span ends (rows, 2).
+        `labels` are class numbers (rows,), scores (rows,), 0/1 marks (rows, labels), span ends (rows, 2), or tags
+        (rows, length). Where rows are several windows or candidates side by side, `parts` counts each row's.
         """
         if features is not None:
             logits = self.score(self.task_named(task), features, attention_mask, **question_inputs)
@@ -291,12 +293,15 @@ class UnifyModel(PortableModel):
             assert input_ids is not None, "forward needs input_ids"
             mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
             tokens = Tokens(input_ids, mask, token_type_ids, host_mask)
-            unnamed = task is None and labels is None
+            unnamed = task is None and labels is None and parts is None
+            run = encode if parts is None else encode_in_passes
             logits = (
                 self.logits_without_task(tokens)
                 if unnamed
-                else self.logits(self.task_named(task), tokens, **question_inputs)
+                else self.logits(self.task_named(task), tokens, run, **question_inputs)
             )
+        if parts is not None:
+            logits = kind_of(self.task_named(task)).join_parts(logits.float(), parts)
         loss = None if labels is None else self.loss(self.task_named(task), logits, labels)
         if loss is not None and self.training:
             self.mark_trained(self.task_named(task))

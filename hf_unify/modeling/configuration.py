@@ -8,7 +8,7 @@ from transformers.configuration_utils import SubConfigSpec
 
 from .errors import UsageError, require_choice
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A type of its own keeps every other loader from taking an export for a checkpoint.
 EXPORT_TYPE = "hf_unify_export"
 QUESTION_LAYOUTS = ("shared", "separate")

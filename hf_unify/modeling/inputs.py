@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .errors import UsageError, listing
+from .kinds.base import Kind
 from .kinds.cells import whole_characters
 from .kinds.table import kind_of
+from .kinds.words import WORD_LIST_NAMES
 from .task import Task
-
-_USUAL_KEYS = (["question", "context"], ["text", "text_pair"], ["text"])
 
 
 def _text(cell: Any, index: int) -> str:
@@ -30,13 +30,21 @@ def _is_column(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
-def _texts(task: Task, row: Any) -> list[Any]:
+def _cell(cell: Any, index: int, may_be_list: bool) -> str | list[str]:
+    return [_text(part, index) for part in cell] if may_be_list and _is_column(cell) else _text(cell, index)
+
+
+def _cells(kind: Kind, row: Any, index: int) -> list[str | list[str]]:
     if not isinstance(row, Mapping):
-        return list(row) if isinstance(row, list | tuple | np.ndarray) else [row]
-    for keys in (task.text_columns, *_USUAL_KEYS):
+        return [
+            _cell(cell, index, kind.takes_lists)
+            for cell in (row if isinstance(row, list | tuple | np.ndarray) else [row])
+        ]
+    for keys in (kind.input_columns, *kind.usual_columns):
         if keys and all(key in row for key in keys):
-            return [row[key] for key in keys]
-    raise UsageError(f"Task {task.name!r} reads {listing(task.text_columns or ['text'])}, but got {listing(row)}.")
+            return [_cell(row[key], index, kind.takes_lists or key.lower() in WORD_LIST_NAMES) for key in keys]
+    wanted = listing(kind.input_columns or kind.usual_columns[-1])
+    raise UsageError(f"Task {kind.task.name!r} reads {wanted}, but got {listing(row)}.")
 
 
 def input_rows(inputs: Iterable[Any]) -> list[Any]:
@@ -53,14 +61,15 @@ def input_rows(inputs: Iterable[Any]) -> list[Any]:
 
 def split_inputs(task: Task, inputs: Iterable[Any]) -> tuple[list[str], list[str] | None]:
     """Texts, pairs or mappings by column name, as the first texts and the second ones."""
-    rows = [_texts(task, row) for row in input_rows(inputs)]
-    wanted = 2 if kind_of(task).takes_pairs else len(task.text_columns or (rows[0][:2] if rows else ())) or 1
+    kind = kind_of(task)
+    rows = [kind.input_cells(_cells(kind, row, index)) for index, row in enumerate(input_rows(inputs))]
+    wanted = 2 if kind.takes_pairs else len(task.text_columns or (rows[0][:2] if rows else ())) or 1
     # A caller may have joined the texts already.
-    wanted = 1 if task.joins_texts and rows and len(rows[0]) == 1 else wanted
+    wanted = 1 if task.joins_texts and not kind.takes_lists and rows and len(rows[0]) == 1 else wanted
     for index, row in enumerate(rows):
         if len(row) != wanted:
             form = {1: "one text", 2: "a pair of texts"}.get(wanted, f"{wanted} texts")
             raise UsageError(
                 f"Task {task.name!r} takes a list with {form} for each input, but input {index} has {len(row)}."
             )
-    return task.texts_and_pairs([[_text(row[at], index) for index, row in enumerate(rows)] for at in range(wanted)])
+    return kind.texts_and_pairs([[row[at] for row in rows] for at in range(wanted)])

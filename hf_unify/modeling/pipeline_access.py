@@ -9,13 +9,18 @@ from .errors import require_choice
 
 class ModelWithPipelines(UnifyModel):
     def as_pipeline(self, name: str, **options: Any) -> Any:
-        """The `question-answering`, `text-classification` or `decision` pipeline, around this model."""
+        """A pipeline such as `text-classification`, around this model."""
         # transformers' pipelines take seconds to import.
         from .pipelines.classification import ClassificationPipeline
         from .pipelines.decision import DecisionPipeline
+        from .pipelines.multiple_choice import ChoicePipeline
         from .pipelines.span import SpanPipeline
+        from .pipelines.tagging import TaggingPipeline
 
-        pipelines = {kind.name: kind for kind in (ClassificationPipeline, DecisionPipeline, SpanPipeline)}
+        pipelines = {
+            kind.name: kind
+            for kind in (ClassificationPipeline, ChoicePipeline, DecisionPipeline, SpanPipeline, TaggingPipeline)
+        }
         require_choice("pipeline", name, pipelines)
         return pipelines[name](self, **options)
 

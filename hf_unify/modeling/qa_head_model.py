@@ -8,7 +8,7 @@ from torch import nn
 
 from .base_model import longest_input
 from .configuration import QAHeadConfig
-from .encoder.encoding import Tokens, encode
+from .encoder.encoding import Encode, Tokens, encode
 from .encoder.packing import MASKED
 from .encoder.precision import to_device
 from .errors import UsageError
@@ -94,10 +94,10 @@ class QAHeadModel(ModelWithPipelines):
             raise UsageError(f"Task {task.name!r} asks {width} questions of each text, but got {len(features)} rows.")
         return super().score(task, features).view(-1, width)
 
-    def logits(self, task: Task, tokens: Tokens, **question_inputs: Any) -> torch.Tensor:
+    def logits(self, task: Task, tokens: Tokens, encode: Encode = encode, **question_inputs: Any) -> torch.Tensor:
         """`phrasing` picks the wording. `asked` lists the labels to ask about; the others get a logit of no weight."""
         if not self.shares_text or kind_of(task).reads_tokens:
-            return super().logits(task, tokens)
+            return super().logits(task, tokens, encode)
         questions = self.questions(task, question_inputs.get("phrasing", 0))
         asked: Sequence[int] | None = question_inputs.get("asked")
         question_tokens, focus = self._padded(questions if asked is None else [questions[label] for label in asked])

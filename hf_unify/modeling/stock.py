@@ -50,7 +50,7 @@ def stock_task(saved: dict[str, Any]) -> Task | None:
     options: dict[str, Any] = {"layers": 1, "activation": getattr(config, head.activation, head.activation)}
     if head.norm:
         options |= {"norm_eps": config.norm_eps, "mean_pooled": config.classifier_pooling == "mean"}
-    shared: dict[str, Any] = {"head_options": options, "max_seq_length": 512}
+    shared: dict[str, Any] = {"head_options": options, "max_seq_length": 512, "long_texts": "start"}
     if config.num_labels == 1:
         return Task("score", kind="regression", range=[0, 1], bounded=False, loss="mse", **shared)
     kind = "multi_label" if config.problem_type == "multi_label_classification" else "classification"

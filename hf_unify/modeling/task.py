@@ -1,7 +1,6 @@
 """What a checkpoint knows about one task."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import FrozenInstanceError, asdict, dataclass, field, replace
 from typing import Any, Self
 
@@ -9,9 +8,10 @@ from .errors import UsageError, require_choice
 
 # What may differ between training and a later use of the model.
 OVERRIDABLE = (
-    *("text_columns", "label_column", "id_column"),
-    *("threshold", "max_seq_length", "doc_stride", "max_answer_length"),
+    *("text_columns", "label_column", "id_column", "choices_column", "query_column"),
+    *("threshold", "max_seq_length", "long_texts", "doc_stride", "max_answer_length"),
 )
+LONG_TEXTS = ("windows", "start", "end")
 _LEAST = {"weight": 0, "doc_stride": 0, "positive_weight": 1e-6, "temperature": 1e-6} | dict.fromkeys(
     ("max_seq_length", "max_question_length", "max_answer_length"), 1
 )
@@ -28,6 +28,8 @@ class Task:
     text_separator: str | None = field(default=None, kw_only=True)
     label_column: str | list[str] | None = None
     id_column: str | None = None
+    choices_column: str | list[str] | None = field(default=None, kw_only=True)
+    query_column: str | None = field(default=None, kw_only=True)
 
     labels: list[str] | None = None
     # How files spell each of `labels`. A mapping passed as `labels` fills both.
@@ -38,11 +40,15 @@ class Task:
     label_separator: str | None = field(default=None, kw_only=True)
     decimal_mark: str | None = field(default=None, kw_only=True)
     positive_label: str | None = field(default=None, kw_only=True)
+    unknown_label: str | None = field(default=None, kw_only=True)
+    min_precision: float | None = field(default=None, kw_only=True)
+    label_all_tokens: bool | None = field(default=None, kw_only=True)
     ordered: bool | None = None
     range: list[float] | None = None
     question: str | list[str] | None = None
     metric: str | None = None
     max_seq_length: int | None = None
+    long_texts: str | None = field(default=None, kw_only=True)
     # Another task's name: these rows only evaluate that task's head.
     scored_as: str | None = None
 
@@ -56,6 +62,8 @@ class Task:
     threshold: float | None = None
     temperature: float | None = None
     logit_shift: float | None = None
+    # The weights of a classifier's `sureness`. Where that is below 0, the answer is "none of these".
+    sureness_weights: list[float] | None = field(default=None, kw_only=True)
     fitted: list[str] = field(default_factory=list)
 
     span_head: str | None = None
@@ -77,14 +85,20 @@ class Task:
         if self.label_separator == "":
             raise UsageError(f"Task {self.name!r}: label_separator is empty. Give what stands between two labels.")
         require_choice("decimal_mark", self.decimal_mark or ".", ".,")
+        require_choice("long_texts", self.long_texts or "windows", LONG_TEXTS)
+        if self.min_precision is not None and not 0 < self.min_precision < 1:
+            raise UsageError(
+                f"Task {self.name!r}: min_precision must lie between 0 and 1, but is {self.min_precision}."
+            )
         if isinstance(self.text_columns, str):
             self.text_columns = [self.text_columns]
         if isinstance(self.labels, dict):
             self.label_values, self.labels = list(self.labels), list(self.labels.values())
         if self.labels is not None:
             self.labels = [str(label) for label in self.labels]
-        if self.positive_label is not None:
-            self.positive_label = str(self.positive_label)
+        for key in ("positive_label", "unknown_label"):
+            if getattr(self, key) is not None:
+                setattr(self, key, str(getattr(self, key)))
         if self.label_values is not None:
             self.label_values = [str(value) for value in self.label_values]
         if self.range is not None:
@@ -104,13 +118,6 @@ class Task:
     @property
     def takes_pairs(self) -> bool:
         return len(self.text_columns or ()) == 2 and not self.joins_texts
-
-    def texts_and_pairs(self, columns: Sequence[list[str]]) -> tuple[list[str], list[str] | None]:
-        """What the encoder reads of the text columns: one text, a pair, or all of them joined."""
-        if len(columns) == 1 or (len(columns) == 2 and not self.joins_texts):
-            return columns[0], columns[1] if len(columns) == 2 else None
-        separator = " " if self.text_separator is None else self.text_separator
-        return [separator.join(parts) for parts in zip(*columns, strict=True)], None
 
     @property
     def ends(self) -> list[float]:

@@ -86,7 +86,7 @@ def data_report(
         entry["warnings"] = [
             *file.warnings(entry),
             *_range_warnings(task, entry),
-            *_length_warnings(entry, kind_of(task).max_length == longest),
+            *_length_warnings(task, entry, kind_of(task).max_length == longest),
             *_check_duplicates(task.name, entry, texts),
             *_check_overlap(task.name, entry, texts),
             *_mixing_warnings(task.name, shares),
@@ -105,12 +105,13 @@ def _range_warnings(task: Task, entry: Entry) -> Iterator[str]:
             )
 
 
-def _length_warnings(entry: Entry, is_at_limit: bool) -> Iterator[str]:
+def _length_warnings(task: Task, entry: Entry, is_at_limit: bool) -> Iterator[str]:
+    other = ", or set long_texts: windows" if task.long_texts else ""
     train = entry.get("train", {})
     longer = "Choose an encoder for longer texts, such as ModernBERT" if is_at_limit else "Raise max_seq_length"
     # A long context is read in several windows, and nothing of it is lost.
     if train and "windows" not in train and train.get("truncated", 0) > _MUCH_TRUNCATED * train["used"]:
-        yield f"{train['truncated']:,} of {train['used']:,} training rows are cut short. {longer}."
+        yield f"{train['truncated']:,} of {train['used']:,} training rows are cut short. {longer}{other}."
     if lost := train.get("answers_in_no_window"):
         yield f"{lost:,} training answers fit in no window. Raise doc_stride. {longer}."
 

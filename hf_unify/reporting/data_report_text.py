@@ -13,6 +13,7 @@ _TABLE_COLUMNS = {
     "p95_tokens": "95% up to",
     "max_tokens": "longest",
     "truncated": "truncated",
+    "read_in_windows": "read in windows",
     "windows": "windows",
     "questions_shortened": "questions cut",
     "answers_in_no_window": "answers in no window",
@@ -36,7 +37,7 @@ def format_report(report: dict[str, dict[str, Any]], short: bool) -> str:
 
 def _brief(splits: dict[str, dict[str, Any]]) -> str:
     def one(split: str, counts: dict[str, Any]) -> str:
-        key = "questions_shortened" if "windows" in counts else "truncated"
+        key = next((key for key in ("questions_shortened", "read_in_windows") if key in counts), "truncated")
         cut = f" ({counts[key]:,} {_TABLE_COLUMNS[key]})" if counts.get(key) else ""
         return f"{counts['used']:,} {split} rows{cut}"
 
@@ -55,13 +56,13 @@ def _details(entry: dict[str, Any], splits: dict[str, dict[str, Any]]) -> Iterat
     yield from _table(["split", *(_TABLE_COLUMNS[key] for key in keys)], rows)
 
     by_label = {split: counts["label_counts"] for split, counts in splits.items() if "label_counts" in counts}
-    labels = list(entry["label_counts"])
+    labels = list({label: None for counts in by_label.values() for label in counts})
     if len(labels) > _MOST_LABELS_SHOWN:
         yield f"the commonest and the rarest of {len(labels):,} labels (the JSON report has all):"
-        labels.sort(key=entry["label_counts"].get, reverse=True)
+        labels.sort(key=lambda label: entry["label_counts"].get(label, 0), reverse=True)
         labels = labels[: _MOST_LABELS_SHOWN // 2] + labels[-_MOST_LABELS_SHOWN // 2 :]
     if labels:
-        rows = [[label, *(f"{counts[label]:,}" for counts in by_label.values())] for label in labels]
+        rows = [[label, *(f"{counts.get(label, 0):,}" for counts in by_label.values())] for label in labels]
         yield from _table(["label", *by_label], rows)
     for split, counts in splits.items():
         if scores := counts.get("scores"):

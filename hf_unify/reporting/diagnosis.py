@@ -19,7 +19,12 @@ def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[Any]]) ->
 
 
 def mistakes_table(
-    outcome: Outcome, strengths: np.ndarray, heading: str, truth: Callable[[int], Any], said: Callable[[int], Any]
+    outcome: Outcome,
+    strengths: np.ndarray,
+    heading: str,
+    truth: Callable[[int], Any],
+    said: Callable[[int], Any],
+    title: str = "The most confident mistakes",
 ) -> Markup:
     """`strengths` is 0 for each right answer. All three go by a row's place among the labelled ones."""
     worst = [int(at) for at in np.argsort(-strengths, kind="stable")[:MISTAKES_SHOWN] if strengths[at] > 0]
@@ -38,12 +43,14 @@ def mistakes_table(
                 float(strengths[at]),
             )
         )
-    return table("The most confident mistakes", ("Row", "Text", "True", "Predicted", heading), rows)
+    return table(title, ("Row", "Text", "True", "Predicted", heading), rows)
 
 
-def by_label_table(labels: Sequence[str], hits: np.ndarray, wanted: np.ndarray, given: np.ndarray) -> Markup:
+def by_label_table(
+    labels: Sequence[str], hits: np.ndarray, wanted: np.ndarray, given: np.ndarray, *, unit: str = "Rows"
+) -> Markup:
     """For each label, the rows that rightly got it, that have it, and that got it."""
     shares = hits / given.clip(min=1), hits / wanted.clip(min=1), 2 * hits / (wanted + given).clip(min=1)
     columns = (column.tolist() for column in (wanted, hits, wanted - hits, given - hits, *shares))
-    headings = ("Label", "Rows", "Found", "Missed", "False", "Precision", "Recall", "F1")
+    headings = ("Label", unit, "Found", "Missed", "False", "Precision", "Recall", "F1")
     return table("By label", headings, zip(labels, *columns, strict=True))

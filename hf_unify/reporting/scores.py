@@ -49,11 +49,6 @@ def _remarks(task: Task, scores: dict[str, float]) -> list[str]:
         remarks.append(f"precision {scores['precision']:.3f}, recall {scores['recall']:.3f}")
     if f"untuned_{main}" in scores:
         remarks.append(f"{scores[f'untuned_{main}']:.3f} before tuning the threshold")
-    if "best_f1" in scores:
-        remarks.append(f"{scores['best_f1']:.2f} tuned, {scores['crossfit_f1']:.2f} cross-fitted")
-    for group, name in (("HasAns", "answerable"), ("NoAns", "unanswerable")):
-        if f"tuned_{group}_f1" in scores:
-            remarks.append(f"{name} {scores[f'{group}_f1']:.2f}, tuned {scores[f'tuned_{group}_f1']:.2f}")
     if "calibration_error_before" in scores:
         remarks.append(
             f"calibration error {scores['calibration_error_before']:.3f} to {scores['calibration_error']:.3f}"
@@ -74,7 +69,7 @@ def score_rows(summary: Summary) -> list[tuple[str, ...]]:
             task, scores = outcome.task, task_scores(summary.metrics, f"{prefix}_{name}")
             main, digits = kind_of(task).main_metric, outcome.digits
             metric = f"{main} of {task.positive_label!r}" if main in OF_ONE_CLASS and task.positive_label else main
-            remarks = "\n".join([outcome.describe_rows(), *_remarks(task, scores)])
+            remarks = "\n".join([outcome.describe_rows(), *_remarks(task, scores), *outcome.remarks(scores)])
             majority = f"{scores['baseline']:.{digits}f}"
             rows.append((name, _SPLITS[prefix], metric, *_figures(scores, main, digits), majority, remarks))
         if len(scored) > 1:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from datasets import Dataset
 
-from ..data.columns import ColumnChooser, Columns, label_columns, require_named_columns
+from ..data.columns import ColumnChooser, Columns, label_columns, listed, require_named_columns
 from ..data.examples import Examples, no_labels
 from ..data.names import matching_columns
 from ..data.prepared import Origin, PreparedTask
@@ -54,12 +54,8 @@ class TaskFiles:
                     "told apart."
                 )
             id_column = chooser.id(task, texts + labels, strict=not found and split != "test")
-            if not found:
-                label_column = labels if len(labels) > 1 else labels[0] if labels else task.label_column
-                task = replace(
-                    task, text_columns=texts, label_column=label_column, id_column=id_column or task.id_column
-                )
-            found[split] = rows, Columns(texts, labels, id_column)
+            columns = Columns(texts, labels, id_column)
+            task, found[split] = task if found else chooser.naming(task, columns), (rows, columns)
         return examples_class(task).read(task, found, self.source)
 
 
@@ -119,6 +115,7 @@ def _choices(given: Task, task: Task) -> list[str]:
     shown = {
         "kind": task.kind,
         "text_columns": listing(task.text_columns or []),
+        "choices_column": listing(listed(task.choices_column)),
         "label_column": listing(label_columns(task)),
         "id_column": task.id_column and repr(task.id_column),
         "labels": listing(task.labels or []),

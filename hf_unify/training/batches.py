@@ -43,8 +43,9 @@ class TaskBatches(torch.utils.data.Dataset[dict[str, Any]]):
             "seed": plan.seed,
             "rows": np.array(plan.rows),
         }
+        sequences, parts = kind.sequences(self.featurizer, rows, self.prefixes[task.name][phrasing])
+        batch |= {} if parts is None else {"parts": parts}
         if "features" not in rows:
-            sequences = self.featurizer.sequences(rows, task.max_seq_length, self.prefixes[task.name][phrasing])
             return batch | self.featurizer.pad(sequences)._asdict()
         if kind.reads_tokens:
             return batch | dict(zip(("features", "attention_mask"), pad_features(rows["features"]), strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 from datasets import Dataset
 from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 
+from ..data.tokens import column
 from ..evaluation.outcomes import Outcome, ScoredRows
 from ..modeling.base_model import UnifyModel
 from ..tasks.families import outcome_class
@@ -20,7 +21,12 @@ logger = logging.getLogger(__name__)
 
 
 def _rows(dataset: Dataset, marks: np.ndarray) -> Dataset:
-    return dataset.select(np.flatnonzero(marks), keep_in_memory=True)
+    """Of examples or their token rows. `marks` has one for each example."""
+    return dataset.select(np.flatnonzero(_by_row(dataset, marks)), keep_in_memory=True)
+
+
+def _by_row(dataset: Dataset, of_examples: np.ndarray) -> np.ndarray:
+    return of_examples[column(dataset, "example").to_numpy()] if "example" in dataset.column_names else of_examples
 
 
 def trial_preparation(prepared: Preparation, fold: int) -> Preparation:
@@ -51,9 +57,10 @@ def trial_arguments(args: UnifyTrainingArguments, folder: str) -> UnifyTrainingA
 def _outcome(
     model: UnifyModel, prepared: Preparation, name: str, places: np.ndarray, logits: np.ndarray, rows: ScoredRows
 ) -> Outcome:
-    """`logits` are those of the task's training rows at `places`."""
+    """`logits` are those of the task's training examples at `places`, which are in order."""
     entry = prepared.data[name]
-    examples, tokens = (split["train"].select(places, keep_in_memory=True) for split in (entry.splits, entry.tokens))
+    marks = np.isin(np.arange(len(entry.splits["train"])), places)
+    examples, tokens = (_rows(split["train"], marks) for split in (entry.splits, entry.tokens))
     rows = replace(rows, line=lambda example: entry.origins["train"].line(places[example]))
     return prepared.earlier_rows.judged(
         outcome_class(entry.task)(model, model.tasks[name], examples, tokens, logits, rows=rows)
@@ -79,13 +86,12 @@ def trial_outcomes(
     for at, fold in enumerate(tried, 1):
         logger.info("Training trial model %d of %d, to score it on the rows that it leaves out.", at, len(tried))
         for name, logits in trial_logits(fold).items():
-            parts.setdefault(name, []).append((np.flatnonzero(prepared.folded[name] == fold), logits))
+            token_folds = _by_row(prepared.data[name].tokens["train"], prepared.folded[name])
+            parts.setdefault(name, []).append((np.flatnonzero(token_folds == fold), logits))
     how = f"by {count}-fold cross-validation" if count else "held out from a trial of the same run"
     outcomes = {}
     for name, own in parts.items():
-        places, logits = map(np.concatenate, zip(*own, strict=True))
-        order = places.argsort()
-        outcomes[name] = _outcome(
-            model, prepared, name, places[order], logits[order], ScoredRows(f"training rows, {how}")
-        )
+        token_places, logits = map(np.concatenate, zip(*own, strict=True))
+        places, rows = np.flatnonzero(np.isin(prepared.folded[name], tried)), ScoredRows(f"training rows, {how}")
+        outcomes[name] = _outcome(model, prepared, name, places, logits[token_places.argsort()], rows)
     return outcomes

@@ -49,6 +49,12 @@ def _telling_rows(data: PreparedTask) -> int:
 def settle_evaluation(args: UnifyTrainingArguments, prepared: Preparation) -> None:
     """Turns off what the run has too few validation rows for."""
     validated = [prepared.data[name].task for name in prepared.split("validation")]
+    for name in prepared.shares if not prepared.is_trial else ():
+        is_scored = name in prepared.folded or name in prepared.split("validation")
+        if prepared.data[name].task.min_precision and not (is_scored and args.calibrate):
+            raise UsageError(
+                f"Task {name!r}: min_precision is fitted to validation rows. Give some, and leave calibrate on."
+            )
     if args.early_stopping_patience and (not validated or args.eval_strategy == "no"):
         raise UsageError("early_stopping_patience needs validation data, and an eval_strategy other than 'no'.")
     if not validated:
@@ -178,7 +184,7 @@ class Evaluator:
         self.final_outcomes = self._in_order(live | self.fold_outcomes)
         for name, outcome in self.final_outcomes.items():
             if self.args.calibrate and name in self.prepared.shares and (values := outcome.fit()):
-                self.model.set_task(replace(outcome.task, fitted=sorted(values), **values))  # type: ignore[arg-type]
+                self.model.set_task(replace(outcome.task, fitted=sorted(values), **values))
 
         def metrics_of(name: str, outcome: Outcome) -> dict[str, float]:
             before = {"before": self.start_scores[name]} if name in self.start_scores else {}

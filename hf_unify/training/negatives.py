@@ -58,7 +58,11 @@ class NegativeSampler:
 def negative_samplers(model: UnifyModel, rows: dict[str, Dataset], budget: int) -> dict[str, NegativeSampler]:
     """One for each trained task that has too many labels. On cached features, all questions cost next to nothing."""
     tasks = [model.tasks[name] for name, own in rows.items() if "features" not in own.column_names]
-    counts = {task.name: len(task.labels) for task in tasks if kind_of(task).has_label_outputs}
+    counts = {
+        task.name: len(task.labels)
+        for task in tasks
+        if kind_of(task).has_label_outputs and not kind_of(task).reads_tokens
+    }
     return {
         name: NegativeSampler(count, budget) for name, count in counts.items() if model.shares_text and count > budget
     }

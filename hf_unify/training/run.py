@@ -15,6 +15,7 @@ from ..modeling.task import Task
 from ..reporting.data_report_text import format_report
 from ..reporting.run_report import report_page
 from ..reporting.scores import Summary
+from ..tasks.families import outcome_class
 from .checkpoints.output_dir import remove_model, remove_results
 from .checkpoints.own_files import holds_model, require_replaceable, result_names, writing_into
 from .checkpoints.resuming import is_inside, resume_point
@@ -67,6 +68,10 @@ def _execute(run: Run) -> Summary | None:
         resume_point(args, resume)
     logger.info("Running with %s.", "the stock script's defaults" if run.is_stock else "hf_unify's defaults")
     prepared = run.prepare()
+    if run.is_stock:
+        require_replaceable(
+            folder, [name for data in prepared.data.values() for name in outcome_class(data.task).other_files]
+        )
     logger.info(format_report(prepared.report, short=True))
     trainer = UnifyTrainer(args=args, tasks=prepared)
     if prepared.shares:

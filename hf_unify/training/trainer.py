@@ -169,7 +169,7 @@ class UnifyTrainer(TrainerOverrides):
         scores_folds, by_probe = bool(prepared.folded) and not evaluator.has_begun, self.recipe.scores_by_probe
         evaluator.fold_outcomes = {}
         if scores_folds and not by_probe:
-            evaluator.fold_outcomes = trial_outcomes(model, prepared, self.args.folds, self._trial_logits)
+            evaluator.fold_outcomes = trial_outcomes(model, prepared, self.recipe.trial_folds, self._trial_logits)
             set_seed(self.args.seed)
         probes = self.recipe.start(evaluator.answerer())
         self.train_dataset = TaskBatches(model, self.recipe.rows)
@@ -245,6 +245,8 @@ class UnifyTrainer(TrainerOverrides):
             outputs = model(**inputs)
         if negatives is not None:
             negatives.observe(marks, outputs.logits)
+        if "parts" in inputs and self.recipe.contrastive_weights.get(task.name):
+            features = [torch.stack([windows.mean(0) for windows in features[0].split(inputs["parts"])])]
         self.losses.add(self.state.global_step + 1, task.name, outputs.loss, counts=weight > 0)
         loss = weight * self.recipe.with_added_losses(outputs.loss, task, features[0], labels, rows, seed)
         return (loss, outputs) if return_outputs else loss

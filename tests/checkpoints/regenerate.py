@@ -20,17 +20,25 @@ INPUTS = [
     {"text": "the soup was good", "other": "it was bad", "question": "Where?", "context": "we saw Oslo today."},
     {"text": "a bad goal", "other": "it was good", "question": "What?", "context": "the ferry stops at Skagen twice."},
 ]
-_CALIBRATION = {"topic": {"temperature": 0.8}, "mood": {"temperature": 1.3, "logit_shift": -0.2, "threshold": 0.4}}
+LONGER_INPUTS = [
+    row | {"choices": ["soup", "a goal"]} for row in (*INPUTS, INPUTS[0] | {"text": "a goal and soup " * 20})
+]
+_CALIBRATION = {
+    "topic": {"temperature": 0.8, "min_precision": 0.9, "sureness_weights": [1.0, 0.5, -1.0, -1.0, -1.0]},
+    "mood": {"temperature": 1.3, "logit_shift": -0.2, "threshold": 0.4},
+}
 # The default sizes alone would outweigh the rest of the checkpoint.
 _SMALL_HEADS = {"cnn": {"filters": 2}, "context_cnn": {"projection_size": 4}, "lstm": {"units": 4}}
 
 
 def answers(predictor):
-    return {name: predictor.predict(name, INPUTS) for name in predictor.tasks}
+    inputs = INPUTS if predictor.model.config.format_version < 3 else LONGER_INPUTS
+    return {name: predictor.predict(name, inputs) for name in predictor.tasks}
 
 
 def main():
     sentence = [replace(task, **_CALIBRATION.get(task.name, {})) for task in tiny.sentence_tasks()]
+    sentence += [Task("slots", "tagging", labels=["O", "B-a", "I-a"]), Task("pick", "multiple_choice")]
     spans = [
         Task(name, "span", span_head=name, head_options=_SMALL_HEADS.get(name, {}), threshold=50.0)
         for name in SPAN_HEADS

@@ -268,7 +268,7 @@ def test_printed_forms_that_could_pass_for_others(labelled, prepare, cells, expe
 
 
 def test_what_only_looks_like_labels_or_thousands_is_refused(labelled, prepare):
-    with pytest.raises(UsageError, match="tagging task"):
+    with pytest.raises(UsageError, match="kind: tagging"):
         prepare(labelled(["['O', 'O', 'B-PER']", "['B-LOC']", "['O', 'B-LOC', 'O']"]))
     with pytest.raises(UsageError, match="a mark for each label"):
         prepare(labelled(["[1, 0, 0]", "[Infinity, 0, 1]", "[0, 1, 0]"]))

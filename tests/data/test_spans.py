@@ -5,9 +5,9 @@ import sys
 import pytest
 from datasets import Dataset
 
+from hf_unify.data.offsets import locate
 from hf_unify.modeling.errors import UsageError
 from hf_unify.tasks.span.answers import read_golds
-from hf_unify.tasks.span.targets import locate
 
 FERRY = "The ferry stops at Skagen twice."
 
@@ -58,7 +58,7 @@ def test_a_table_of_plain_answers(write, prepare):
     ],
 )
 def test_a_wrong_start_is_mended(context, text, given, start):
-    assert locate((text, given), context) == start
+    assert locate(text, given, context) == start
 
 
 def test_an_answer_outside_its_context_never_becomes_no_answer(write, prepare):

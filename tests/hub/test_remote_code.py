@@ -54,7 +54,14 @@ def test_with_the_package_nothing_is_asked_and_no_remote_code_runs(trained, vari
 
 
 def test_the_code_imports_only_what_transformers_brings():
-    allowed = sys.stdlib_module_names | {"huggingface_hub", "numpy", "safetensors", "torch", "transformers"}
+    allowed = sys.stdlib_module_names | {
+        "huggingface_hub",
+        "numpy",
+        "safetensors",
+        "tokenizers",
+        "torch",
+        "transformers",
+    }
     for name, text in code_files().items():
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.ImportFrom) and node.level:

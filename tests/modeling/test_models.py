@@ -55,7 +55,7 @@ def test_the_separate_layout_is_the_papers(encoder_folder, positive_weight, expe
 
     questions = [f"Is it about {label}?" for _ in TEXTS for label in topic.labels]
     by_hand = batch_of(model, questions, [text for text in TEXTS for _ in topic.labels])
-    built = model.featurizer.pad(model.sequences(model.tasks["topic"], model.featurizer.rows(TEXTS, None, 64)))
+    built = model.featurizer.pad(model.sequences(model.tasks["topic"], model.featurizer.rows(TEXTS, None, 64))[0])
     assert all(torch.equal(getattr(built, name), values) for name, values in by_hand.items())
 
     logits, answers = model(**by_hand).logits.view(3, 3), torch.eye(3)

@@ -33,13 +33,25 @@ def _label_studio(record: Fields, line: int, tally: Tally) -> Fields:
     """The task's data, with a column for each control. Where annotators disagree, the row has no label."""
     done = [one for one in record["annotations"] if isinstance(one, dict) and not one.get("was_cancelled")]
     answers: dict[str, list[Any]] = {}
+    marked: list[dict[str, list[Any]]] = []
     for annotation in [one for one in done if one.get("ground_truth")] or done:
-        for result in annotation.get("result") or ():
-            if isinstance(result, dict) and (answer := _answer(result.get("value"))) is not None:
-                answers.setdefault(str(result.get("from_name", "label")), []).append(answer)
+        spans: dict[str, list[Any]] = {}
+        for result in (result for result in annotation.get("result") or () if isinstance(result, dict)):
+            name, value = str(result.get("from_name", "label")), result.get("value")
+            if isinstance(value, dict) and {"start", "end", "labels"} <= value.keys():
+                spans.setdefault(name, []).append(value)
+            elif (answer := _answer(value)) is not None:
+                answers.setdefault(name, []).append(answer)
+        marked.append(
+            {name: sorted(found, key=lambda span: str((span["start"], span["end"]))) for name, found in spans.items()}
+        )
+    for name in {name for spans in marked for name in spans}:
+        answers[name] = [spans.get(name, []) for spans in marked]
     agreed = {name: given[0] for name, given in answers.items() if given.count(given[0]) == len(given)}
     tally.add("disputed", line, len(agreed) < len(answers))
-    return {"id": record.get("id")} | record["data"] | dict.fromkeys(answers) | agreed | {"data": record["data"]}
+    # As in its shorter export, this tells a text in which nothing was marked from one that nobody has seen.
+    seen = {"annotator": str(done[0].get("completed_by", ""))} if done and len(agreed) == len(answers) else {}
+    return {"id": record.get("id")} | record["data"] | seen | dict.fromkeys(answers) | agreed | {"data": record["data"]}
 
 
 def _answer(value: Any) -> Any:

@@ -73,6 +73,8 @@ def _line_records(path: Path, source: Source, tally: Tally) -> Iterator[Numbered
 def _record(item: Any, place: str) -> dict[str, Any]:
     if isinstance(item, str):
         return {"text": item}
+    if isinstance(item, list) and [type(part) for part in item] == [str, dict]:  # spaCy's text and its annotations.
+        item = {"text": item[0]} | item[1]
     if not isinstance(item, dict):
         raise UsageError(f'{place} is not an object. Write each row as {{"text": ..., "label": ...}}.')
     return item if all(key == key.strip() for key in item) else {key.strip(): value for key, value in item.items()}

@@ -16,6 +16,7 @@ from ..names import distinct_names, name_key
 from ..source import Data, Source
 from ..tally import LINE, LINES_A_FILE, Tally
 from ..values import CONTAINERS
+from .conll import is_conll, read_conll
 from .delimited import read_delimited
 from .files import MAX_CELL_LENGTH, cell_too_long, extension, open_bytes, require_path
 from .hub import is_saved, only_split
@@ -96,7 +97,7 @@ def numbered_tables(data: Data, source: Source, tally: Tally, batch_size: int = 
     paths = paths_of(data)
     if len(paths) == 1:
         require_path(paths[0])
-        tables = _reader_of(paths[0])(paths[0], source, tally, batch_size)
+        tables = _reader_of(paths[0], source)(paths[0], source, tally, batch_size)
     else:
         tables = _read_several(paths, source, tally, batch_size) if paths else _read_object(data, batch_size)
     for table in tables:
@@ -108,7 +109,7 @@ def numbered_tables(data: Data, source: Source, tally: Tally, batch_size: int = 
         yield table
 
 
-def _reader_of(path: Path) -> Reader:
+def _reader_of(path: Path, source: Source) -> Reader:
     if path.is_dir():
         return _read_folder if is_saved(path) else read_class_folders
     with open_bytes(path) as file:
@@ -121,7 +122,9 @@ def _reader_of(path: Path) -> Reader:
         return _read_parquet
     if extension(path) in (".json", ".jsonl", ".ndjson") or _STARTS_AS_JSON.match(start):
         return read_json
-    return read_fasttext if _STARTS_AS_FASTTEXT.match(start) else read_delimited
+    if _STARTS_AS_FASTTEXT.match(start):
+        return read_fasttext
+    return read_conll if source.delimiter is None and is_conll(path, source) else read_delimited
 
 
 def _read_parquet(path: Path, source: Source, tally: Tally, batch_size: int) -> Iterator[pa.Table]:

@@ -2,12 +2,14 @@
 
 import copy
 import zlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AttentionMaskInterface, AutoModel, PreTrainedConfig, PreTrainedModel
 
 from .packing import MASKED, Packing, window_bias
@@ -16,6 +18,10 @@ from .precision import to_device
 # What a head reads: (rows, width) of the first token; (rows, 2, width) of it and the mean; or (rows, length, width).
 Reads = Literal["first", "summary", "tokens"]
 
+Encode = Callable[..., torch.Tensor]
+
+# As many as 32 full rows of the default length have.
+_TOKENS_KEPT = 8192
 # Only families with a parity test. Others may mix tokens outside attention, and would be silently wrong.
 _PACKABLE = {"albert", "bert", "distilbert", "electra", "modernbert", "roberta", "xlm-roberta"}
 # Other families are looked at when they are first met.
@@ -122,6 +128,22 @@ def encode(encoder: PreTrainedModel, tokens: Tokens, reads: Reads, focus: torch.
     else:
         hidden = encoder(**inputs, attention_mask=mask)[0]
     return read(hidden, mask, reads, focus)
+
+
+def encode_in_passes(
+    encoder: PreTrainedModel, tokens: Tokens, reads: Reads, focus: torch.Tensor | None = None
+) -> torch.Tensor:
+    """`encode` for a training batch of any size. The backward pass works out a large one's activations again."""
+    mask = tokens.mask_on_host()
+    if mask.sum() <= _TOKENS_KEPT or not torch.is_grad_enabled():
+        return encode(encoder, tokens, reads, focus)
+    step, features = max(1, _TOKENS_KEPT // 4 // mask.shape[1]), []
+    for rows in (slice(begin, begin + step) for begin in range(0, len(mask), step)):
+        part = Tokens._make(None if column is None else column[rows] for column in tokens)
+        features.append(
+            checkpoint(encode, encoder, part, reads, None if focus is None else focus[rows], use_reentrant=False)
+        )
+    return torch.cat(features)
 
 
 def read(hidden: torch.Tensor, mask: torch.Tensor, reads: Reads, focus: torch.Tensor | None = None) -> torch.Tensor:

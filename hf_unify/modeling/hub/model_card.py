@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from ..kinds.base import Kind
 from ..kinds.table import kind_of
 from ..task import Task
 from .bundle import pipeline_names
@@ -51,9 +52,10 @@ def card_metadata(saved: dict[str, Any], name: str | None) -> dict[str, Any]:
 def _task_section(task: Task) -> list[str]:
     labels = task.labels or []
     more = f" and {len(labels) - _MOST_LABELS} more, in `config.json`" if len(labels) > _MOST_LABELS else ""
+    has_windows = kind_of(task).reads_tokens or task.long_texts == "windows"
     facts = {
         "Kind": literal(task.kind),
-        "Reads": ", ".join(map(literal, task.text_columns or [])),
+        "Reads": ", ".join(map(literal, kind_of(task).input_columns)),
         "Question": ", or ".join(map(literal, task.phrasings)),
         "Labels": ", ".join(map(literal, labels[:_MOST_LABELS])) + more,
         "The label that F1, precision and recall are about": literal(task.positive_label)
@@ -61,7 +63,11 @@ def _task_section(task: Task) -> list[str]:
         else "",
         "Range": f"{task.range[0]:g} to {task.range[1]:g}" if task.range and task.bounded else "",
         "Threshold": "" if task.threshold is None else f"{task.threshold:.4g}",
-        "Longest input": f"{task.max_seq_length} tokens" + (" a window" if kind_of(task).reads_tokens else ""),
+        "Longest input": f"{task.max_seq_length} tokens" + (" a window" if has_windows else ""),
+        "Answers null where it is unsure, to reach a precision of": f"{task.min_precision:g}"
+        if task.min_precision
+        else "",
+        "Answers null for": literal(task.unknown_label) if task.unknown_label else "",
     }
     return [f"### {literal(task.name)}", "", *(f"- {fact}: {text}" for fact, text in facts.items() if text), ""]
 
@@ -90,7 +96,7 @@ def _example_call(pipeline: str, tasks: list[Task]) -> str:
         questions = '{"praise": {"type": "noul", "instructions": "Is it praise?"}}'
         return f'{{"state": "A warm, funny film.", "questions": {questions}}}'
     task = next(task for task in tasks if kind_of(task).pipeline == pipeline)
-    is_pair = task.takes_pairs and not kind_of(task).reads_tokens
+    is_pair = task.takes_pairs and kind_of(task).example_input == Kind.example_input
     text = '{"text": "How do I start?", "text_pair": "Where do I begin?"}' if is_pair else kind_of(task).example_input
     return f"{text}, task_name={task.name!r}"
 

@@ -11,8 +11,9 @@ from torch import nn
 
 from ..configuration import UnifyConfig
 from ..task import Task
-from ..text.featurizer import Featurizer, TokenRows
+from ..text.featurizer import Featurizer, Joined, TokenRows
 from .cells import Cell
+from .words import join_words
 
 Record = dict[str, Any]
 Texts = Sequence[str]
@@ -42,6 +43,10 @@ class Kind(ABC):
     target_dtype = torch.float32
     # Whether the head gives logits for each token. Any other kind can be put to the question head.
     reads_tokens = False
+    # The keys that a Python caller's mapping may have in place of the task's own columns.
+    usual_columns: tuple[list[str], ...] = (["question", "context"], ["text", "text_pair"], ["text"])
+    # Whether an input cell may be any list of texts. Otherwise only a column such as `tokens` may, which holds words.
+    takes_lists = False
     # Whether the head has an output for each label.
     has_label_outputs = False
 
@@ -64,6 +69,22 @@ class Kind(ABC):
     def takes_pairs(self) -> bool:
         return self.task.takes_pairs
 
+    @property
+    def input_columns(self) -> list[str]:
+        return self.task.text_columns or []
+
+    def texts_and_pairs(self, columns: Sequence[Sequence[Any]]) -> tuple[list[str], list[str] | None]:
+        """What the encoder reads of the input columns' cells: one text, a pair, or all of them joined."""
+        texts = [[cell if isinstance(cell, str) else join_words(cell)[0] for cell in column] for column in columns]
+        if len(texts) == 1 or (len(texts) == 2 and not self.task.joins_texts):
+            return texts[0], texts[1] if len(texts) == 2 else None
+        separator = " " if self.task.text_separator is None else self.task.text_separator
+        return [separator.join(parts) for parts in zip(*texts, strict=True)], None
+
+    def input_cells(self, cells: list[Any]) -> list[Any]:
+        """What a Python caller gave for one input, as a cell for each column that `texts_and_pairs` takes."""
+        return cells
+
     def settle(self, training: CellCounts) -> Task:
         """The task, checked, and with its labels or range worked out from the data where the user gave none."""
         return self.task
@@ -76,9 +97,28 @@ class Kind(ABC):
         """The task as transformers' example script would train it."""
         return self.task
 
+    @property
+    def token_settings(self) -> object:
+        """What `tokenize` depends on beside `max_length`, for the cache."""
+        return self.task.long_texts
+
     @abstractmethod
     def tokenize(self, featurizer: Featurizer, texts: Texts, pairs: Texts | None, targets: Any = None) -> TokenRows:
         """The rows to train on or answer. A kind that makes several of one text numbers them in `example`."""
+
+    def sequences(
+        self, featurizer: Featurizer, rows: TokenRows, questions: Sequence[list[int] | None]
+    ) -> tuple[list[Joined], list[int] | None]:
+        """The encoder's inputs, a row's side by side. Where a row has several parts, also the number of each row's."""
+        return featurizer.sequences(rows, self.max_length, questions), None
+
+    def join_parts(self, logits: torch.Tensor, parts: list[int]) -> torch.Tensor:
+        """The logits of all the parts that `sequences` made, as those of their rows."""
+        return logits
+
+    def new_outputs(self, rows: int) -> np.ndarray:
+        """Room for what a model gives for these many token rows."""
+        return np.empty(rows, dtype=object)
 
     def references(self, targets: Sequence[Any]) -> np.ndarray:
         """The `target` of some rows, as the array that the loss takes."""

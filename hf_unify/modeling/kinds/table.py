@@ -1,14 +1,18 @@
 """The table of task kinds."""
 
+from dataclasses import replace
+
 from ..errors import require_choice
 from ..task import ResolvedTask, Task
 from .base import Kind
+from .multiple_choice import MultipleChoice
 from .sentence.base import SentenceKind
 from .sentence.binary import Binary
 from .sentence.classification import Classification
 from .sentence.multi_label import MultiLabel
 from .sentence.regression import Regression
 from .span.kind import Span
+from .tagging.kind import Tagging
 
 KINDS: dict[str, type[Kind]] = {
     "classification": Classification,
@@ -16,6 +20,8 @@ KINDS: dict[str, type[Kind]] = {
     "multi_label": MultiLabel,
     "regression": Regression,
     "span": Span,
+    "tagging": Tagging,
+    "multiple_choice": MultipleChoice,
 }
 
 
@@ -33,6 +39,12 @@ def sentence_kind_of(task: Task) -> SentenceKind:
     kind = kind_of(task)
     assert isinstance(kind, SentenceKind)
     return kind
+
+
+def as_of_format(task: Task, format_version: int) -> Task:
+    """Before format 3, a long text was always cut, and a checkpoint did not say so."""
+    is_cut = format_version < 3 and task.long_texts is None and "long_texts" in kind_of(task).keys
+    return replace(task, long_texts="start") if is_cut else task
 
 
 def resolve(task: Task, longest_input: int) -> ResolvedTask:

@@ -1,6 +1,6 @@
-"""What the three pipelines share."""
+"""What the pipelines share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -49,6 +49,13 @@ class UnifyPipeline(Pipeline):
     def postprocess(self, answers: Any) -> Any:
         return answers
 
+    def __call__(self, inputs: Any, **options: Any) -> Any:
+        """Takes one input, or many."""
+        if not isinstance(inputs, str | Mapping):
+            return self.answer_all(inputs, options)
+        [answer] = self.answer_all([inputs], options)
+        return answer
+
     def answer_some(self, inputs: list[Any], options: dict[str, Any]) -> list[Any]:
         return list(self.forward(inputs, **options))
 
@@ -66,7 +73,9 @@ class UnifyPipeline(Pipeline):
         """What `Predictor.predict` gives. `fields` that are not None stand in for those of the task."""
         task = self.model.tasks[self.chosen_task(task_name)]
         task = self.model.resolve(replace(task, **{key: value for key, value in fields.items() if value is not None}))
-        return self.answerer.records([task], *split_inputs(task, inputs), top_k)[task.name]
+        records = self.answerer.records([task], *split_inputs(task, inputs), top_k)[task.name]
+        self.answerer.warn_of_cuts()
+        return records
 
     def chosen_task(self, task_name: str | None) -> str:
         fitting = [name for name, task in self.model.tasks.items() if kind_of(task).pipeline == self.name]

@@ -1,6 +1,5 @@
 """The `text-classification` pipeline, for one of a model's tasks."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from ..kinds.base import Record
@@ -12,25 +11,26 @@ def _ranked(record: Record, task_name: str) -> list[dict[str, Any]]:
     if "scores" not in record:
         return [{"label": task_name, "score": record["prediction"]}]
     order = sorted(record["scores"].items(), key=lambda entry: (entry[0] != record["prediction"], -entry[1]))
-    return [{"label": label, "score": score} for label, score in order]
+    none_of_these = [(None, record["score"])] if record["prediction"] is None else []
+    return [{"label": label, "score": score} for label, score in none_of_these + order]
 
 
 class ClassificationPipeline(UnifyPipeline):
     name = "text-classification"
-    # Callers of the stock pipeline pass `truncation` and `padding`. Here both are always seen to.
+    # Callers of the stock pipeline pass `padding`, which is always seen to.
     option_names = ("task_name", "top_k", "max_length", "truncation", "padding")
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
         """Takes a text, a mapping with `text` and `text_pair` or the task's columns, or many of those."""
-        if not isinstance(inputs, str | Mapping):
-            return self.answer_all(inputs, options)
-        [answer] = self.answer_all([inputs], options)
+        answer = super().__call__(inputs, **options)
         # As the stock pipeline does.
         return [answer] if isinstance(inputs, str) and "top_k" not in options else answer
 
     def _forward(self, inputs: list[Any], task_name: str | None = None, **options: Any) -> list[Any]:
         name = self.chosen_task(task_name)
-        ranked = [
-            _ranked(record, name) for record in self.records(inputs, name, max_seq_length=options.get("max_length"))
-        ]
+        fields: dict[str, Any] = {
+            "max_seq_length": options.get("max_length"),
+            "long_texts": "start" if options.get("truncation") else None,
+        }
+        ranked = [_ranked(record, name) for record in self.records(inputs, name, **fields)]
         return [labels[: options["top_k"]] if "top_k" in options else labels[0] for labels in ranked]

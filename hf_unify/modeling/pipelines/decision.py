@@ -29,7 +29,10 @@ def require_question_head(model: UnifyModel) -> None:
 
 
 class DecisionPipeline(UnifyPipeline):
-    """Its steps take one request, since `transformers serve` calls them one by one."""
+    """An input is `{"state": ..., "questions": {name: question}}`, or its JSON.
+
+    The steps take one request, since `transformers serve` calls them one by one.
+    """
 
     name = "decision"
 
@@ -37,13 +40,6 @@ class DecisionPipeline(UnifyPipeline):
         require_question_head(model)
         super().__init__(model, **options)
         self.decision_config = decision_config()
-
-    def __call__(self, inputs: Any, **options: Any) -> Any:
-        """Takes `{"state": ..., "questions": {name: question}}`, its JSON, or many of those."""
-        if not isinstance(inputs, str | Mapping):
-            return self.answer_all(inputs, options)
-        [answers] = self.answer_all([inputs], options)
-        return answers
 
     def answer_some(self, inputs: list[Any], options: dict[str, Any]) -> list[Any]:
         return self._replies([self._decisions(request) for request in inputs])

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
-from itertools import accumulate, chain, groupby
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,13 @@ Joined = tuple[list[int], int]
 
 # The tokenizer takes about 25 bytes a character, also for the part of a long text that is then cut off.
 _CHARACTERS_AT_ONCE = 1 << 20
+
+
+def runs_of(sizes: Any, budget: int) -> list[slice]:
+    """Runs of neighbouring rows whose `sizes` add up to about `budget`. Each row counts as 1 at least."""
+    counted = np.maximum(sizes, 1)
+    begins = np.unique((counted.cumsum() - counted) // budget, return_index=True)[1].tolist()
+    return [slice(*ends) for ends in pairwise([*begins, len(counted)])]
 
 
 def added_markers(tokenizer: PreTrainedTokenizerBase) -> set[int]:
@@ -70,13 +77,17 @@ class Featurizer:
         """Differs between any two tokenizers that could give different ids."""
         return sha256(f"{self.backend.to_str()}{sorted(self.special_ids)}{self.text_prefix}".encode()).hexdigest()
 
-    def encodings(self, texts: Sequence[str], offsets: bool = False) -> Iterator[Any]:
+    def encodings(self, texts: Sequence[Any], offsets: bool = False, are_words: bool = False) -> Iterator[Any]:
+        """With `are_words`, each text is a list of words, and offsets start anew in each."""
         # Text that spells a special token stays text. The setting does not survive a copy, so it is made here.
         self.backend.encode_special_tokens = True
         encode = self.backend.encode_batch if offsets else self.backend.encode_batch_fast
-        ends = accumulate(map(len, texts))
-        for _, part in groupby(texts, lambda _: next(ends) // _CHARACTERS_AT_ONCE):
-            yield from encode(list(part), add_special_tokens=False)
+        for part in runs_of([len(text) for text in texts], _CHARACTERS_AT_ONCE):
+            yield from encode(list(texts[part]), is_pretokenized=are_words, add_special_tokens=False)
+
+    @cached_property
+    def prefix_length(self) -> int:
+        return len(self.token_ids([self.text_prefix.rstrip()])[0])
 
     def ids_of(self, encoding: Any) -> list[int]:
         ids: list[int] = encoding.ids
@@ -91,11 +102,16 @@ class Featurizer:
     def special_count(self, segments: int) -> int:
         return len(self.opening) + (segments - 1) * len(self.separator) + len(self.closing)
 
+    def room(self, max_length: int, is_pair: bool, questions: Sequence[list[int] | None]) -> int:
+        """How many tokens of text fit beside the longest question."""
+        lengths = (0 if question is None else len(question) + len(self.separator) for question in questions)
+        return max_length - self.special_count(1 + is_pair) - max(lengths)
+
     def second_start(self, first: list[int]) -> int:
         """Where a pair's second text starts, after the ids of its `first`."""
         return len(self.opening) + len(first) + len(self.separator)
 
-    def rows(self, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int) -> TokenRows:
+    def rows(self, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int | None) -> TokenRows:
         """Ids of each text, up to `max_length`; `length` counts the sequence's tokens before any were cut."""
         firsts = [self.text_prefix + text for text in texts]
         columns: dict[str, Sequence[str]] = {"text_ids": firsts} | ({} if pairs is None else {"pair_ids": pairs})

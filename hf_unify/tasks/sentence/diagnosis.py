@@ -13,7 +13,9 @@ _MOST_LABELS_DRAWN = 150
 
 
 def diagnose_classes(outcome: Outcome, kind: LabelledKind, logits: np.ndarray, truths: np.ndarray) -> list[Markup]:
-    labels, said = kind.labels, kind.predictions(logits)
+    said = kind.predictions(logits)
+    has_nulls = max(said.max(), truths.max()) == len(kind.labels)
+    labels = kind.labels + [outcome.task.unknown_label or "(none of these)"] * int(has_nulls)
     pairs, counts = np.unique(np.stack([truths, said], axis=1), axis=0, return_counts=True)
     parts = [
         by_label_table(

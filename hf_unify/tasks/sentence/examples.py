@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +13,14 @@ import pyarrow.compute as pc
 from ...data.cache import fingerprint
 from ...data.columns import Columns
 from ...data.examples import Examples, no_labels
+from ...data.holdout import rarest_labels, text_hashes
+from ...data.names import require_column
 from ...data.rows import Rows
 from ...data.source import Source
-from ...modeling.errors import listing
+from ...modeling.errors import UsageError, listing
 from ...modeling.kinds.base import MAX_LABELS
 from ...modeling.kinds.cells import label_key, spelling
+from ...modeling.kinds.sentence.classification import Classification
 from ...modeling.kinds.sentence.labelled import LabelledKind
 from ...modeling.kinds.table import kind_of, sentence_kind_of
 from ...modeling.task import Task
@@ -51,8 +53,18 @@ class SentenceExamples(Examples):
         example = kind.read_label(kind.labels[0] if isinstance(kind, LabelledKind) else task.ends[0])
         self.targets = pa.array(self.distinct, pa.scalar(example).type)
         if cells.soft is not None and isinstance(kind, LabelledKind):
-            self.soft = np.zeros((len(cells.soft), len(kind.labels)), dtype=np.float32)
-            self.soft[:, [kind.label_index(name) for name in cells.names or ()]] = cells.soft
+            soft = np.zeros((len(cells.soft), len(kind.labels)), dtype=np.float32)
+            soft[:, [kind.label_index(name) for name in cells.names or ()]] = cells.soft
+            self.extras["soft_target"] = pa.array(list(soft), pa.list_(pa.float32()))
+        self.soft = cells.soft
+        if task.query_column is not None and self.labelled.any() and "query_column" in kind.keys:
+            if len(columns.texts) != 2:
+                raise UsageError(
+                    f"Task {task.name!r}: query_column is for pairs. Set text_columns: [query, candidate]."
+                )
+            kind.relevance(kind.new_outputs(0), np.zeros(0, dtype=int))
+            query = require_column(task.query_column, rows.table.column_names, rows.place, "query_column")
+            self.extras["query"] = pa.array(text_hashes(batch for _, batch in rows.batches([query])))
 
     @classmethod
     def read(cls, task: Task, splits: dict[str, tuple[Rows, Columns]], source: Source) -> dict[str, Self]:
@@ -62,13 +74,17 @@ class SentenceExamples(Examples):
             raise no_labels(rows, columns)
         if first == "train":
             refuse_scores_outside_range(task, main)
-        task = settle_labels(task, main)
+        is_new, task = not task.open_labels, settle_labels(task, main)
         found = {first: cls(task, rows, columns, source, main)}
         found[first].notes += _merged_spellings(task, main)
         # With the labels known, another split does not take one of them, such as -1, for a gap.
         known = replace(task, labels=task.labels or [label_key(cell) for cell in main.cells[:MAX_LABELS]])
         for split, (rows, columns) in others:
             found[split] = cls(task, rows, columns, source, read_label_cells(rows, columns.labels, known))
+        kind = sentence_kind_of(task)
+        is_named = first == "train" and is_new and task.unknown_label is not None and isinstance(kind, Classification)
+        if is_named and not any(kind.read_label(task.unknown_label) in one.distinct for one in found.values()):
+            raise UsageError(f"Task {task.name!r}: no row has the unknown_label {task.unknown_label!r}. Correct it.")
         return found
 
     def summary(self, targets: pa.ChunkedArray) -> dict[str, Any]:
@@ -80,7 +96,7 @@ class SentenceExamples(Examples):
             kind_of(self.task).labels,
         )
         counts = np.bincount(indices.to_numpy(), minlength=len(labels)).tolist()
-        return {"label_counts": dict(zip(labels, counts, strict=True))}
+        return {"label_counts": dict(zip([*labels, str(self.task.unknown_label)], counts, strict=False))}
 
     def warnings(self, entry: dict[str, Any]) -> Iterator[str]:
         yield from super().warnings(entry)
@@ -95,16 +111,15 @@ class SentenceExamples(Examples):
         return self.targets.take(pa.array(self.codes[used], mask=~self.labelled[used]))
 
     def _target_key(self, role: str) -> object:
-        return fingerprint(str(self.targets.type), self.distinct, self.codes)
+        return fingerprint(
+            str(self.targets.type), self.distinct, self.codes, self.soft, self.task.labels if self.extras else None
+        )
 
     def strata(self) -> np.ndarray:
         if pa.types.is_list(self.targets.type):
-            rows = np.bincount(self.codes[self.labelled], minlength=len(self.distinct)).tolist()
-            seen: Counter[int] = Counter()
-            for labels, count in zip(self.distinct, rows, strict=True):
-                seen.update(dict.fromkeys(labels, count))
-            none = max(chain(seen, [0])) + 1
-            classes = np.array([min(labels, key=seen.__getitem__, default=none) for labels in self.distinct])
+            classes = rarest_labels(
+                self.distinct, np.bincount(self.codes[self.labelled], minlength=len(self.distinct)).tolist()
+            )
         elif pa.types.is_floating(self.targets.type):
             scores = np.array(self.distinct)
             bands = min(_SCORE_STRATA, 1 + len(self.codes) // 20)

@@ -80,7 +80,7 @@ def read_label_cells(rows: Rows, columns: list[str], task: Task) -> LabelCells:
 
 def _typed(found: LabelCells, task: Task) -> LabelCells:
     """Each cell as the value that it stands for. A known label is a label, whatever it looks like."""
-    known, values = {label_key(label) for label in task.labels or ()}, []
+    known, values = {label_key(label) for label in (*(task.labels or ()), task.unknown_label or "")}, []
     for code, cell in enumerate(found.cells):
         try:
             is_known = isinstance(cell, str) and task.kind is not None and label_key(cell) in known
@@ -143,8 +143,8 @@ def _refuse_tags(found: LabelCells) -> None:
     )
     if are_named and sum(len(set(cell)) < len(cell) for cell in lists) > len(lists) / 2:
         raise UsageError(
-            f"In {found.rows.place}, {found.columns[0]!r} seems to hold a tag for each word. That is a tagging task, "
-            "which hf_unify does not train. If these are a row's labels, list each once."
+            f"In {found.rows.place}, {found.columns[0]!r} seems to hold a tag for each word. For that, set kind: "
+            "tagging. If these are a row's labels, list each once."
         )
 
 
@@ -208,7 +208,7 @@ def _class_name(cell: Cell, names: list[str], by_name: bool) -> Cell:
 
 def _gap_keys(cells: list[Cell], task: Task) -> set[str]:
     """The spellings of "no label" among these cells."""
-    known = {label_key(label) for label in (*(task.labels or []), *(task.label_values or []))}
+    known = {label_key(label) for label in (*(task.labels or []), *(task.label_values or []), task.unknown_label or "")}
     keys = {label_key(cell) for cell in cells if not is_blank(cell)}
     words = {key for key in keys if parse_number(key) is None} - {"true", "false"}
     numbers, errors = keys - words, words & _SPREADSHEET_ERRORS

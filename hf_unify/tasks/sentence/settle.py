@@ -40,7 +40,7 @@ def settle_labels(task: Task, main: LabelCells) -> Task:
             task = replace(task, labels=(main.names or [])[::-1] if is_reversed else main.names)
             if main.names is None and task.kind != "multi_label":
                 _refuse_ids(main, counts)
-                _refuse_stray_word(main, counts)
+                _refuse_stray_word(main, {cell: count for cell, count in counts.items() if cell != task.unknown_label})
         if len(main.columns) > 1 and not isinstance(kind_of(task), LabelledKind):
             raise UsageError("Several label columns need kind: multi_label. Otherwise make each a task of its own.")
         # Weights by class read every cell, and this way a bad one is reported with its row.
@@ -123,6 +123,8 @@ def _with_kind(task: Task, main: LabelCells, counts: dict[Cell, int]) -> Task:
     """And with the `label_separator`, where that is an unusual one."""
     if task.kind is None and (task.range is not None or task.decimal_mark is not None):
         return replace(task, kind="regression")
+    if task.kind is None and (task.unknown_label is not None or task.min_precision is not None):
+        return replace(task, kind="classification")
     if task.kind not in (None, "multi_label"):
         return task
     if task.label_separator is not None or any(isinstance(cell, tuple) for cell in counts):

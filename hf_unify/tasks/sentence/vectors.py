@@ -74,7 +74,7 @@ def find_vectors(cells: list[Cell], task: Task) -> Vectors | None:
         if len(lengths) > 1:
             raise UsageError(
                 f"The lists of numbers have the lengths {listing(sorted(lengths), 4)}, so they are no mark for each "
-                "label. If they tag the words of a text, that is a tagging task, which hf_unify does not train."
+                "label. If they tag the words of a text, set kind: tagging."
             )
         [length] = lengths
         names = task.labels or [str(at) for at in range(length)]

@@ -109,6 +109,15 @@ class SpanOutcome(Outcome):
         is_open = self.task.threshold is None and self.task.abstains is not False
         return {"threshold": threshold} if threshold is not None and is_open else {}
 
+    def remarks(self, scores: dict[str, float]) -> list[str]:
+        remarks = []
+        if "best_f1" in scores:
+            remarks.append(f"{scores['best_f1']:.2f} tuned, {scores['crossfit_f1']:.2f} cross-fitted")
+        for group, name in (("HasAns", "answerable"), ("NoAns", "unanswerable")):
+            if f"tuned_{group}_f1" in scores:
+                remarks.append(f"{name} {scores[f'{group}_f1']:.2f}, tuned {scores[f'tuned_{group}_f1']:.2f}")
+        return remarks
+
     def diagnosis(self) -> list[Markup]:
         spans, golds, all_records = self.best_spans, self.golds, self.records()
         records, odds = [all_records[row] for row in self.labelled], spans.null_odds

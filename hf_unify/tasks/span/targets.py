@@ -1,6 +1,5 @@
 """Span targets: answers checked against their context, and unanswerable questions made from answerable ones."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 
 from ...data.cache import cached_table, fingerprint
 from ...data.columns import Columns, texts_of
+from ...data.offsets import locate
 from ...data.rows import Rows
 from ...data.source import Source
 from .answers import Answer, read_answers
@@ -15,24 +15,6 @@ from .answers import Answer, read_answers
 SPAN_TARGET = pa.list_(pa.struct({"text": pa.string(), "start": pa.int64()}))
 _CHECKED = pa.schema({"scored": SPAN_TARGET, "trained": SPAN_TARGET, "moved": pa.int64(), "lost": pa.int64()})
 _TRIES_FOR_A_CONTEXT = 20
-
-
-def locate(answer: Answer, context: str) -> int:
-    """Where an answer starts in its context, in characters, or -1 if it is not there."""
-    text, start = answer[0], max(answer[1] or 0, 0)
-    if context.startswith(text, start):
-        return start
-    # JavaScript and Java tools count UTF-16 units, and some others count bytes.
-    for encoding, size in (("utf-16-le", 2), ("utf-8", 1)):
-        converted = len(context.encode(encoding)[: start * size].decode(encoding, errors="ignore"))
-        if context.startswith(text, converted):
-            return converted
-    found = (match.start() for match in re.finditer(f"(?={re.escape(text)})", context))
-
-    def inside_a_word(at: int) -> bool:
-        return context[at - 1 : at].isalnum() or context[at + len(text) : at + len(text) + 1].isalnum()
-
-    return min(found, key=lambda at: (inside_a_word(at), abs(at - start)), default=-1)
 
 
 def checked_answers(rows: Rows, columns: Columns, source: Source) -> pa.Table:
@@ -59,7 +41,7 @@ def _check(answers: list[Answer] | None, context: str) -> dict[str, object]:
     for text, given in answers:
         # Spaces around an answer belong to no token.
         start = None if given is None else given + len(text) - len(text.lstrip())
-        at = locate((text.strip(), start), context)
+        at = locate(text.strip(), start, context)
         scored.append({"text": text.strip(), "start": at})
         if at >= 0:
             found.append(scored[-1])

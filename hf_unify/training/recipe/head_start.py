@@ -5,7 +5,7 @@ import torch
 from datasets import Dataset
 
 from ...data.splitting import FEW_OF_A_LABEL, FOLDS
-from ...data.tokens import read_rows
+from ...data.tokens import column, row_runs
 from ...modeling.answering import Answerer
 from ...modeling.base_model import UnifyModel
 from ...modeling.heads.sentence import QuestionScorer, meanings, pooled
@@ -36,7 +36,11 @@ _DAMPING = 0.01
 def takes_probe(model: UnifyModel, task: ResolvedTask, prepared: Preparation) -> bool:
     """Whether the task's head is new, and linear in a feature of the text alone."""
     kind = kind_of(task)
-    if not isinstance(kind, SentenceKind) or model.is_trained(task) or task.name in prepared.continued:
+    if (
+        not (isinstance(kind, SentenceKind) and kind.takes_probe)
+        or model.is_trained(task)
+        or task.name in prepared.continued
+    ):
         return False
     is_linear = not model.config.head_layers and not task.head_options
     return is_linear and kind.width <= _MOST_LABELS and model.prefixes(task) == [None]
@@ -67,9 +71,12 @@ def _probe(answerer: Answerer, task: ResolvedTask, rows: Dataset, folds: np.ndar
     random, head = np.random.default_rng(seed), model.head_of(task)
     most = int(np.clip(FEW_OF_A_LABEL * kind.width, _FEWEST_SAMPLED, _MOST_SAMPLED))
     chosen = np.sort(random.permutation(len(rows))[:most])
-    sample = read_rows(rows, chosen.tolist())
-    features = torch.cat(sample.get("features") or answerer.features(task, sample)).float().cpu()
-    targets = torch.tensor(kind.references(sample["target"]), dtype=kind.target_dtype)
+    by_row: list[torch.Tensor] = []
+    for _, part in row_runs(rows, chosen.tolist()):
+        by_row += [windows.float().mean(0) for windows in part.get("features") or answerer.features(task, part)]
+    features = torch.stack(by_row).cpu()
+    references = kind.references(column(rows, "target").take(chosen).to_pylist())
+    targets = torch.tensor(references, dtype=kind.target_dtype)
 
     names = offsets = None
     label_count = len(task.labels)

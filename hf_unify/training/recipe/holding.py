@@ -1,7 +1,7 @@
 """Holding a checkpoint's other tasks in place while a run trains new ones, without their data.
 
-On the new task's texts, each old task is made to answer as it did at the start (Li and Hoiem 2016, "Learning without
-Forgetting").
+On the new task's texts and on made-up ones, the encoder is made to give each token the features that it gave at the
+start, and each old task the same logits (Li and Hoiem 2016, "Learning without Forgetting").
 """
 
 import copy
@@ -11,13 +11,18 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from torch import nn
+from transformers import PreTrainedTokenizerBase
 
-from ...modeling.answering import rows_between
+from ...modeling.answering import rows_in
 from ...modeling.base_model import UnifyModel
-from ...modeling.encoder.encoding import Tokens, encode
+from ...modeling.encoder.encoding import Reads, Tokens, encode, read
 from ...modeling.kinds.table import kind_of
 from ...modeling.task import Task
 from ...modeling.text.featurizer import TokenRows
+
+# Of a change in the features, as a share of their size; and of one in the logits of a head that is not being trained.
+_FEATURE_WEIGHT, _LOGIT_WEIGHT = 3.0, 0.1
+_MADE_UP_LENGTHS = (3, 12)
 
 
 def moved_tasks(model: UnifyModel, trained: list[str]) -> list[str]:
@@ -25,6 +30,13 @@ def moved_tasks(model: UnifyModel, trained: list[str]) -> list[str]:
     heads = {model.head_key(model.tasks[name]) for name in trained}
     others = [task for name, task in model.tasks.items() if name not in trained and model.is_trained(task)]
     return [task.name for task in others if heads and (not model.encoder_is_frozen or model.head_key(task) in heads)]
+
+
+def _common_words(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
+    """Their ids. A vocabulary lists its commonest words first."""
+    tokens = tokenizer.convert_ids_to_tokens(range(tokenizer.vocab_size // 3))
+    words = [at for at, token in enumerate(tokens) if (word := str(token).lstrip("▁")).isalpha() and len(word) > 2]
+    return np.array(words or [tokenizer.vocab_size // 2])
 
 
 def _in_form_of(task: Task, rows: TokenRows) -> TokenRows:
@@ -54,7 +66,7 @@ class HeldTasks:
 
     def __init__(self, model: UnifyModel, names: list[str], most_questions: int) -> None:
         self.model, self.teacher = model, copy.deepcopy(model).eval().requires_grad_(False)
-        self.most_questions = most_questions
+        self.most_questions, self.words = most_questions, _common_words(model.tokenizer)
         # Tasks that read the same sequences share a pass.
         groups: dict[object, list[Task]] = {}
         for task in (model.tasks[name] for name in names):
@@ -63,7 +75,7 @@ class HeldTasks:
         self.groups = list(groups.values())
 
     def loss(self, rows: TokenRows, trained: Task, seed: int) -> torch.Tensor | float:
-        """The squared change in the logits of one group of tasks, on a batch of the task `trained`."""
+        """The squared change in the features, and in one group of tasks' logits, for a batch of `trained`."""
         model, random = self.model, np.random.default_rng(seed)
         # Several ranks expect no gradient for a trainable head that the batch's own pass did not reach.
         groups = [
@@ -76,19 +88,44 @@ class HeldTasks:
             return 0.0
         tasks = groups[random.integers(len(groups))]
         count = max(1, len(rows["text_ids"]) // len(model.prefixes(tasks[0])))
-        sequences = model.sequences(tasks[0], _in_form_of(tasks[0], rows_between(rows, 0, count)))
+        rows = self._with_made_up(_in_form_of(tasks[0], rows_in(rows, slice(-(-count // 2)))), count, random)
+        sequences = model.featurizer.sequences(rows, kind_of(tasks[0]).max_length, model.prefixes(tasks[0]))
         tokens, labels = model.featurizer.pad(sequences).to(model.device), len(kind_of(tasks[0]).labels)
         asked = sorted(random.permutation(labels)[: self.most_questions].tolist()) if labels > 2 else None
         with torch.no_grad():
-            before = _logits(self.teacher, tasks, tokens, asked)
+            old_features, before = _outputs(self.teacher, tasks, tokens, asked)
         with _without_dropout(model):
-            now = _logits(model, tasks, tokens, asked)
+            features, now = _outputs(model, tasks, tokens, asked)
         changes = [(new.float() - old.float()).square().mean() for new, old in zip(now, before, strict=True)]
-        return torch.stack(changes).sum() * len(groups)
+        weight = 1.0 if model.head_key(tasks[0]) == model.head_key(trained) else _LOGIT_WEIGHT
+        drift = (features - old_features).square().sum() / old_features.square().sum()
+        return _FEATURE_WEIGHT * drift + weight * torch.stack(changes).sum() * len(groups)
+
+    def _with_made_up(self, rows: TokenRows, count: int, random: np.random.Generator) -> TokenRows:
+        """The new task's texts lack most of the words that an old task turns on."""
+
+        def text() -> list[int]:
+            ranks = random.random(random.integers(*_MADE_UP_LENGTHS)) ** 2 * len(self.words)
+            return self.words[ranks.astype(int)].tolist()
+
+        return {name: [*column, *(text() for _ in range(count))] for name, column in rows.items()}
 
 
-def _logits(model: UnifyModel, tasks: list[Task], tokens: Tokens, asked: list[int] | None) -> list[torch.Tensor]:
+def _outputs(
+    model: UnifyModel, tasks: list[Task], tokens: Tokens, asked: list[int] | None
+) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    """The features of all the tokens, with zeros at the padding, and each task's logits."""
+    passes = []
+
+    def encode_and_keep(
+        encoder: nn.Module, tokens: Tokens, reads: Reads, focus: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        passes.append(encode(encoder, tokens, "tokens") * tokens.attention_mask[..., None])
+        return read(passes[0], tokens.attention_mask, reads, focus)
+
     if len(tasks) == 1:
-        return [model.logits(tasks[0], tokens, asked=asked)]
-    summaries = encode(model.encoder, tokens, "summary")
-    return [model.score(task, summaries) for task in tasks]
+        logits = [model.logits(tasks[0], tokens, encode_and_keep, asked=asked)]
+    else:
+        summaries = encode_and_keep(model.encoder, tokens, "summary")
+        logits = [model.score(task, summaries) for task in tasks]
+    return passes[0].float(), logits

@@ -9,9 +9,17 @@ from ..training_args import BATCH_SIZE, UnifyTrainingArguments
 
 # The steps that a small data set's run aims for, and the most epochs that it takes to get them.
 _FROM_A_PROBE, _FROM_NOTHING = (60, 6), (300, 20)
-_FEWEST_EPOCHS = 3
+_FEWEST_EPOCHS, _STEPS_OF_AN_EPOCH = 3, 100
 # An epoch of a few steps takes less time than its checkpoint.
 _STEPS_BETWEEN_CHECKPOINTS = 25
+
+
+def batch_size_for(tagged_rows: int | None, windows: float) -> int:
+    """Fewer rows where each is many `windows`, and where a few `tagged_rows` have to give a head enough steps."""
+    by_rows = (
+        BATCH_SIZE if tagged_rows is None else min(BATCH_SIZE, max(BATCH_SIZE // 4, tagged_rows // _STEPS_OF_AN_EPOCH))
+    )
+    return min(by_rows, max(2, BATCH_SIZE // int(windows)))
 
 
 def choose_schedule(
@@ -34,7 +42,7 @@ def choose_schedule(
         return
     if has_head_start and "per_device_train_batch_size" in args.left_open:
         # A file that fits one batch gets two steps from each epoch.
-        args.per_device_train_batch_size = min(BATCH_SIZE, max(BATCH_SIZE // 4, ceil(rows / 2)))
+        args.per_device_train_batch_size = min(args.train_batch_size, max(BATCH_SIZE // 4, ceil(rows / 2)))
     updates = max(1, batches() // (args.world_size * args.gradient_accumulation_steps))
     steps, most_epochs = _FROM_A_PROBE if has_head_start else _FROM_NOTHING
     args.num_train_epochs = min(most_epochs, max(_FEWEST_EPOCHS, ceil(steps / updates)))

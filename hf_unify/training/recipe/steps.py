@@ -9,12 +9,14 @@ import torch
 from accelerate.utils import gather_object
 from datasets import Dataset, concatenate_datasets
 
-from ...data.tokens import read_rows
+from ...data.splitting import FOLDS
+from ...data.tokens import column, read_rows
 from ...modeling.answering import Answerer
 from ...modeling.base_model import UnifyModel
 from ...modeling.encoder.precision import autocast, to_device
 from ...modeling.errors import listing
 from ...modeling.heads.sentence import QUESTION_HEAD, pooled
+from ...modeling.kinds.table import kind_of
 from ...modeling.task import ResolvedTask
 from ..setup.preparation import Preparation
 from ..training_args import UnifyTrainingArguments
@@ -22,13 +24,12 @@ from .contrastive import contrastive_loss, contrastive_weight
 from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
 from .holding import HeldTasks, moved_tasks
 from .probe import Probe
-from .schedule import choose_schedule
+from .schedule import batch_size_for, choose_schedule
 
 logger = logging.getLogger(__name__)
 
 # A rare label's logit rises by this much of the logarithm of its weight.
 _RARE_LABEL_SHIFT = 0.6
-_HOLDING_WEIGHT = 4.0
 
 
 class Recipe:
@@ -52,7 +53,21 @@ class Recipe:
 
     def choose_schedule(self, batches: Callable[[], int]) -> None:
         rows = sum(map(len, self.rows.values()))
+        if self.is_on and "per_device_train_batch_size" in self.args.left_open and rows:
+            self.args.per_device_train_batch_size = min(map(self._batch_size, self.rows))
         choose_schedule(self.args, self.model.encoder.config.hidden_size, rows, self.has_head_start, batches)
+
+    def _batch_size(self, name: str) -> int:
+        task, lengths = self.model.tasks[name], column(self.rows[name], "length").to_numpy()
+        windows = float(np.ceil(lengths / task.max_seq_length).mean()) if task.long_texts == "windows" else 1.0
+        is_tagged = kind_of(task).reads_tokens and kind_of(task).has_label_outputs
+        return batch_size_for(sum(map(len, self.rows.values())) if is_tagged else None, windows)
+
+    @property
+    def trial_folds(self) -> int | None:
+        """A precision rests on the few wrong answers, so it takes all the rows that there are."""
+        wants_all = any(self.model.tasks[name].min_precision for name in self.prepared.folded)
+        return self.args.folds or (FOLDS if wants_all else None)
 
     @property
     def _has_default_length(self) -> bool:
@@ -63,7 +78,11 @@ class Recipe:
         """Whether probes stand in for trial models. Whoever sets a run's rate or length wants to see what those do."""
         is_default = self.is_on and self._has_default_length and {"folds", "learning_rate"} <= self.args.left_open
         tasks = (self.model.tasks[name] for name in self.prepared.folded)
-        return is_default and all(scores_by_probe(self.model, task, self.prepared) for task in tasks)
+        return (
+            is_default
+            and not self.trial_folds
+            and all(scores_by_probe(self.model, task, self.prepared) for task in tasks)
+        )
 
     def start(self, answerer: Answerer) -> dict[str, Probe]:
         """Takes hold of the old tasks, and starts the new heads from their probes."""
@@ -134,5 +153,5 @@ class Recipe:
             with autocast(device, self.args.precision):
                 held = self.held_tasks.loss(read_rows(self.rows[task.name], rows.tolist()), task, seed)
             # A regression's loss is in the unit of its scores, and would drown this one.
-            total = total + _HOLDING_WEIGHT * held * loss.detach().clamp(min=1)
+            total = total + held * loss.detach().clamp(min=1)
         return total

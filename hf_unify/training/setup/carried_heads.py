@@ -1,22 +1,22 @@
 """A checkpoint's trained head, copied into a new model."""
 
-from dataclasses import replace
+from collections import Counter
 
 import torch
 
 from ...modeling.base_model import UnifyModel
 from ...modeling.kinds.cells import label_key
-from ...modeling.kinds.sentence.labelled import LabelledKind
 from ...modeling.kinds.table import kind_of
 from ...modeling.task import ResolvedTask
 
 
 def _label_rows(old: ResolvedTask, new: ResolvedTask) -> list[tuple[int, int]]:
     """Pairs of places, in the new labels and the old, of each label that both have."""
-    kind, old_rows = kind_of(replace(old, label_values=None)), old.labels
-    assert isinstance(kind, LabelledKind)
-    keys = set(map(label_key, old_rows))
-    found = [(row, kind.find_label(label)) for row, label in enumerate(new.labels) if label_key(label) in keys]
+    old_rows = {label: row for row, label in enumerate(old.labels)}
+    # Another spelling is the same label, unless the old labels tell such spellings apart.
+    spellings = Counter(map(label_key, old_rows))
+    by_key = {label_key(label): row for label, row in old_rows.items() if spellings[label_key(label)] == 1}
+    found = [(row, old_rows.get(label, by_key.get(label_key(label)))) for row, label in enumerate(new.labels)]
     shared = [(row, old_row) for row, old_row in found if old_row is not None]
     # Names such as LABEL_0 say nothing, so there the order decides, as it does in the stock scripts.
     by_order = not shared and len(old_rows) == len(new.labels)

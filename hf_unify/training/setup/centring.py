@@ -22,7 +22,9 @@ def centre_question_head(model: QAHeadModel, features: dict[str, Dataset]) -> No
     with Answerer(model, "fp32").running():
         means = []
         for task in asked:
-            tokens = model.featurizer.pad(model.sequences(task, read_rows(features[task.name], slice(_SAMPLE))))
+            tokens = model.featurizer.pad(
+                model.sequences(task, read_rows(features[task.name], slice(_SAMPLE)))[0][:_SAMPLE]
+            )
             labels = list(range(min(_SAMPLE, len(model.questions(task)))))
             means.append(model.logits(task, tokens.to(model.device), asked=labels)[:, labels].mean().item())
         # Never raised: a "no" to most questions is right for an encoder that already tells unrelated texts apart.

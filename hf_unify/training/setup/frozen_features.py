@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import torch
 from datasets import Dataset
@@ -12,10 +13,11 @@ from transformers import PreTrainedModel
 
 from ...data.cache import cache_path, cached_dataset, fingerprint
 from ...data.source import Source
-from ...data.tokens import column, read_rows
+from ...data.tokens import column, row_runs
 from ...modeling.answering import Answerer
 from ...modeling.encoder.precision import DTYPES
 from ...modeling.errors import UsageError
+from ...modeling.kinds.table import kind_of
 from ...modeling.task import Task
 
 _SEQUENCES_AT_ONCE = 512
@@ -47,15 +49,16 @@ class FrozenFeatures:
         if self.reads == "tokens":
             vectors = int(column(self.tokens, "length").to_numpy().sum())
         else:
-            vectors = len(self.tokens) * len(self.prefixes) * (2 if self.reads == "summary" else 1)
+            windows = np.ceil(column(self.tokens, "length").to_numpy() / kind_of(self.task).max_length).sum()
+            vectors = int(windows) * len(self.prefixes) * (2 if self.reads == "summary" else 1)
         width = self.answerer.model.encoder.config.hidden_size * DTYPES[self.answerer.precision].itemsize
         return vectors * width + self.tokens.data.nbytes
 
     def _tables(self) -> Iterator[pa.Table]:
         step, dtype = max(1, _SEQUENCES_AT_ONCE // len(self.prefixes)), DTYPES[self.answerer.precision]
-        for begin in tqdm(range(0, len(self.tokens), step), desc=f"Encoding {self.task.name}", disable=None):
-            part = slice(begin, begin + step)
-            features = self.answerer.features(self.task, read_rows(self.tokens, part))
+        runs = row_runs(self.tokens, range(len(self.tokens)), step)
+        for part, rows in tqdm(runs, f"Encoding {self.task.name}", -(-len(self.tokens) // step), disable=None):
+            features = self.answerer.features(self.task, rows)
             cells = [row.to("cpu", dtype).contiguous().view(torch.uint8).numpy().tobytes() for row in features]
             table = self.tokens.with_format("arrow")[part].replace_schema_metadata()
             table = table.append_column("features", pa.array(cells, pa.large_binary()))

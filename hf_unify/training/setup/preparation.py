@@ -94,7 +94,7 @@ def prepare(
                 entry.counts.pop("train", None)
         if args.folds and all(entry.folds is None for entry in found):
             raise UsageError(
-                "folds scores a sentence task on its training file, and no task here is scored so. "
+                "folds scores a task on its training file, and no task here is scored so. "
                 "Remove folds, or remove validation_file and validation_fraction."
             )
 
@@ -218,5 +218,5 @@ def _question_length(featurizer: Featurizer, data: PreparedTask, before_text: bo
     if before_text and not kind_of(task).reads_tokens:
         questions = (one for at in range(len(task.phrasings)) for one in tokenize_questions(featurizer, task, at))
         longest = max((question.ids for question in questions), key=len)
-    featurizer.join(longest, [], [] if task.takes_pairs else None, kind_of(task).max_length)
+    featurizer.join(longest, [], [] if kind_of(task).takes_pairs else None, kind_of(task).max_length)
     return 0 if longest is None else len(longest) + len(featurizer.separator)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...data.columns import label_columns
+from ...data.columns import label_columns, listed
 from ...data.names import is_label_name, matching_columns
 from ...data.prepared import PreparedTask
 from ...data.source import Source
@@ -12,14 +12,14 @@ from ...modeling.configuration import QAHeadConfig
 from ...modeling.errors import UsageError, listing
 from ...modeling.kinds.cells import label_key, parse_number, parse_truth
 from ...modeling.kinds.sentence.labelled import LabelledKind
-from ...modeling.kinds.table import KINDS, kind_of
+from ...modeling.kinds.table import KINDS, as_of_format, kind_of
 from ...modeling.stock import stock_task
 from ...modeling.task import Task
 from ...tasks.prepare import TaskFiles, prepare_tasks
 from ...tasks.sentence.label_cells import read_label_cells
 
 # These describe one run's files and loss, so a later run does not inherit them.
-_OF_ONE_RUN = ("text_columns", "label_column", "id_column", "weight", "class_weight")
+_OF_ONE_RUN = ("text_columns", "label_column", "id_column", "choices_column", "weight", "class_weight")
 _OF_THE_LABELS = ("labels", "label_values", "label_descriptions", "positive_label", "ordered")
 
 
@@ -35,7 +35,9 @@ class Checkpoint:
 
     @property
     def tasks(self) -> dict[str, Task]:
-        found = [Task(**task) for task in self.saved["tasks"]] if self.is_ours else [stock_task(self.saved)]
+        version = self.saved.get("format_version", 1)
+        ours = [as_of_format(Task(**task), version) for task in self.saved.get("tasks", [])]
+        found = ours if self.is_ours else [stock_task(self.saved)]
         return {task.name: task for task in found if task is not None}
 
     @property
@@ -113,7 +115,8 @@ def _with_saved_columns(task: Task, saved: Task, files: TaskFiles) -> Task:
     named = replace(
         task, text_columns=task.text_columns or saved.text_columns, label_column=task.label_column or saved.label_column
     )
-    texts, labels = named.text_columns or [], label_columns(named)
+    named = replace(named, choices_column=task.choices_column or saved.choices_column)
+    texts, labels = [*(named.text_columns or []), *listed(named.choices_column)], label_columns(named)
     wanted = [(name, rows) for split, rows in files.splits.items() for name in texts + labels * (split != "test")]
     return named if all(matching_columns(name, rows.table.column_names) for name, rows in wanted) else task
 
@@ -160,7 +163,7 @@ def _on_stock_head(task: Task, stock: Task, files: TaskFiles) -> Task | None:
     if kind != stock.kind or len(alone.labels or []) != len(stock.labels or []):
         return None
     merged = _inherit(replace(task, labels=alone.labels, label_values=alone.label_values), stock, trains=True)
-    return replace(_in_saved_order(merged, stock), max_seq_length=task.max_seq_length)
+    return replace(_in_saved_order(merged, stock), max_seq_length=task.max_seq_length, long_texts=task.long_texts)
 
 
 def _scored_as(task: Task, source: Source, heads: dict[str, Task]) -> tuple[Task, Source]:

@@ -15,18 +15,18 @@ from .single_label import OF_ONE_CLASS, SingleLabelKind
 
 
 class Binary(ThresholdedKind, SingleLabelKind):
-    metric_names = ("accuracy", *OF_ONE_CLASS, "macro_f1", "matthews_correlation")
+    row_metrics = ("accuracy", *OF_ONE_CLASS, "macro_f1", "matthews_correlation")
     target_dtype = torch.long
     width = 1
     has_label_outputs = False
-    keys = (*ThresholdedKind.keys, "positive_label")
+    keys = (*ThresholdedKind.keys, "positive_label", "query_column")
 
     def idle_keys(self, is_asked: bool) -> dict[str, str]:
         reason = "a yes-or-no task is one question. Word that under question"
         return super().idle_keys(is_asked) | ({"label_descriptions": reason} if is_asked else {})
 
     def as_in_stock_scripts(self) -> Task:
-        return replace(self.task, kind="classification")
+        return replace(super().as_in_stock_scripts(), kind="classification")
 
     def settle(self, training: CellCounts) -> Task:
         task = super().settle(training)
@@ -81,6 +81,9 @@ class Binary(ThresholdedKind, SingleLabelKind):
         targets = targets[:, 1] if targets.shape[1:] == (2,) else targets
         losses, weights = self.sigmoid_losses(logits[:, 0], targets), self.class_weight_tensor(logits)
         return (losses if weights is None else losses * weights[(targets > 0.5).long()]).mean()
+
+    def window_weights(self, logits: torch.Tensor) -> torch.Tensor:
+        return logits.abs()
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return self.says_yes(logits)[:, 0].astype(np.int64)

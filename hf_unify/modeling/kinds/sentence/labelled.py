@@ -20,7 +20,7 @@ class LabelledKind(SentenceKind):
     """A kind whose answers come from a list of labels."""
 
     has_label_outputs = True
-    other_metrics = ("calibration_error",)
+    other_metrics: tuple[str, ...] = ("calibration_error",)
     keys: tuple[str, ...] = (
         *SentenceKind.keys,
         "labels",

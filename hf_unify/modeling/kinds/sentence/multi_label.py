@@ -62,12 +62,13 @@ class ThresholdedKind(LabelledKind):
 
 
 class MultiLabel(ThresholdedKind):
-    metric_names = ("micro_f1", "macro_f1", "precision", "recall", "accuracy")
+    row_metrics = ("micro_f1", "macro_f1", "precision", "recall", "accuracy")
     keys = (*ThresholdedKind.keys, "label_separator")
     problem_type = "multi_label_classification"
 
     def as_in_stock_scripts(self) -> Task:
-        return replace(self.task, metric="micro_f1") if self.task.metric == "f1" else self.task
+        task = super().as_in_stock_scripts()
+        return replace(task, metric="micro_f1") if task.metric == "f1" else task
 
     def labels_in(self, cells: CellCounts) -> list[str]:
         parts: Counter[Cell] = Counter()
@@ -97,6 +98,10 @@ class MultiLabel(ThresholdedKind):
 
     def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return super().probe_loss(logits, targets) * self.width
+
+    def window_weights(self, logits: torch.Tensor) -> torch.Tensor:
+        """A label that one window has, the text has."""
+        return logits
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return self.says_yes(logits).view(np.int8)

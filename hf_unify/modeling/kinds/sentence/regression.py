@@ -35,13 +35,13 @@ def _without_outliers(numbers: list[float]) -> list[float]:
 
 
 class Regression(SentenceKind):
-    metric_names = ("pearson", "spearmanr", "mae", "mse")
+    row_metrics = ("pearson", "spearmanr", "mae", "mse")
     defaults = SentenceKind.defaults | {"loss": "l1", "bounded": True}
-    keys = (*SentenceKind.keys, "range", "loss", "bounded", "decimal_mark")
+    keys = (*SentenceKind.keys, "range", "loss", "bounded", "decimal_mark", "query_column")
     problem_type = "regression"
 
     def as_in_stock_scripts(self) -> Task:
-        task = self.task
+        task = super().as_in_stock_scripts()
         return task if task.bounded else replace(task, range=[0, 1], bounded=False, loss=task.loss or "mse")
 
     def stock_scaling(self) -> tuple[float, float]:
@@ -51,6 +51,9 @@ class Regression(SentenceKind):
     def settle(self, training: CellCounts) -> Task:
         if self.task.loss is not None:
             require_choice("loss", self.task.loss, _LOSSES)
+        elif self.task.query_column:
+            # Most candidates are irrelevant, and the absolute error is least for a model that calls them all so.
+            return Regression(replace(self.task, loss="mse")).settle(training)
         if self.task.range is not None:
             return self.task
         numbers = _without_outliers([number for cell in training if (number := parse_number(cell)) is not None])
@@ -96,6 +99,9 @@ class Regression(SentenceKind):
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return self.values(torch.tensor(logits, dtype=torch.float64)).numpy()
+
+    def relevance(self, logits: np.ndarray, references: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return logits[:, 0], (references - self.task.ends[0]).clip(min=0)
 
     def records(self, logits: np.ndarray) -> list[Record]:
         return [{"prediction": value} for value in self.predictions(logits).tolist()]

@@ -63,7 +63,7 @@ class SingleLabelKind(LabelledKind):
 
     def for_label_counts(self, counts: np.ndarray) -> Task:
         task, shares = self.task, counts / counts.sum()
-        if task.metric is None and shares.max() >= _DOMINANT_SHARE:
+        if task.metric is None and not task.query_column and shares.max() >= _DOMINANT_SHARE:
             seeks_the_rare_one = len(counts) == 2 and self.positive != shares.argmax()
             task = replace(task, metric="f1" if seeks_the_rare_one else "macro_f1")
         # Left alone, the loss is lowest for a model that hardly ever gives a rare label.

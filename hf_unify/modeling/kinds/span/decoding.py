@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional as F
 
 from ..base import Record
+from ..words import trimmed
 
 
 class Candidate(NamedTuple):
@@ -97,10 +98,9 @@ def span_answer(tables: Iterable[np.ndarray], context: str, top_k: int) -> SpanA
     for logit, first, last, start_logit in sorted((row for window in windows for row in window[1:]), reverse=True):
         if logit == -math.inf or len(spans) == top_k:
             break
-        piece = context[int(first) : int(last)]
-        if text := piece.strip():
-            start = int(first) + len(piece) - len(piece.lstrip())
-            spans.setdefault((start, len(text)), Candidate(text, start, start + len(text), logit, start_logit))
+        start, end = trimmed(context, int(first), int(last))
+        if start < end:
+            spans.setdefault((start, end), Candidate(context[start:end], start, end, logit, start_logit))
     # One window's log-sum serves them all, so that scores fall in the order of the logits.
     log_total = max(windows, key=lambda window: window[1][0])[0][1]
     return SpanAnswer(list(spans.values()), min(window[0][0] for window in windows), log_total)

@@ -49,6 +49,10 @@ class Span(TokenKind):
             return self.task.threshold
         return 0.0 if self.task.abstains is not False else float(np.finfo(np.float32).max)
 
+    @property
+    def token_settings(self) -> object:
+        return self.task.doc_stride, self.task.max_question_length
+
     def tokenize(self, featurizer: Featurizer, texts: Texts, pairs: Texts | None, targets: Any = None) -> TokenRows:
         return make_windows(featurizer, self.task, self.max_length, texts, pairs or [], targets)
 

@@ -1,0 +1,108 @@
+"""Tags such as B-PER, and the entities that a sequence of them stands for."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..cells import label_key
+
+OUTSIDE = "O"
+_PREFIXED = re.compile(r"([BIESLUM])[-_](.+)|([BIES])", re.IGNORECASE | re.DOTALL)
+# BILOU and BMES are BIOES under other letters.
+_SYNONYMS = {"L": "E", "U": "S", "M": "I"}
+
+
+class Tag(NamedTuple):
+    prefix: str
+    type: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.prefix}-{self.type}" if self.type else self.prefix
+
+
+def is_outside(name: str) -> bool:
+    return name in ("O", "o", "0")
+
+
+def is_tag_name(name: str) -> bool:
+    return name in ("O", "o") or bool(_PREFIXED.fullmatch(name))
+
+
+def parse_tags(names: Iterable[str]) -> dict[str, Tag]:
+    """All the names of one tag set. A bare type is a word inside an entity, or, in a set with no O, a whole one."""
+    names = list(names)
+    bare = "I" if any(map(is_outside, names)) else "S"
+
+    def parse(name: str) -> Tag:
+        if is_outside(name):
+            return Tag(OUTSIDE, "")
+        if (match := _PREFIXED.fullmatch(name)) is None:
+            return Tag(bare, name)
+        prefix = (match[1] or match[3]).upper()
+        return Tag(_SYNONYMS.get(prefix, prefix), match[2] or "entity")
+
+    return {name: parse(name) for name in names}
+
+
+def entities_of(tags: Sequence[Tag]) -> list[tuple[int, int, str]]:
+    """Each entity's first word, the word after its last, and its type. As in conlleval, a stray I- opens one."""
+    entities: list[tuple[int, int, str]] = []
+    is_open = False
+    for at, (prefix, type_) in enumerate(tags):
+        if is_open and prefix in "IE" and type_ == entities[-1][2]:
+            entities[-1] = (entities[-1][0], at + 1, type_)
+        elif prefix != OUTSIDE:
+            entities.append((at, at + 1, type_))
+        is_open = prefix in "BI"
+    return entities
+
+
+class TagSet:
+    """The tags that a head has outputs for, in any of the schemes, and the orders that they may come in."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.tags = list(parse_tags(names).values())
+        self.numbers = {(prefix, label_key(type_)): at for at, (prefix, type_) in enumerate(self.tags)}
+        begin, inside, end = (np.array([self.number(prefix, tag.type) for tag in self.tags]) for prefix in "BIE")
+        goes_on, is_unfinished = (np.array([tag.prefix in prefixes for tag in self.tags]) for prefixes in ("IE", "BI"))
+        self.may_open, self.may_close = ~goes_on | (begin < 0), ~is_unfinished | (end < 0)
+        # For each tag, the two after which it goes on with an entity, or -1.
+        self.follows = np.where(goes_on, [begin, inside], -1)
+
+    def number(self, prefixes: str, type_: str) -> int:
+        """That of the type's tag with the first of `prefixes` that the set has, or -1."""
+        return next(
+            (self.numbers[key] for prefix in prefixes if (key := (prefix, label_key(type_))) in self.numbers), -1
+        )
+
+    def of_entity(self, type_: str, words: int) -> list[int]:
+        if words == 1:
+            return [self.number("SBIE", type_)]
+        first, inner, last = (self.number(prefixes, type_) for prefixes in ("BISE", "IBSE", "EIBS"))
+        return [first, *[inner] * (words - 2), last]
+
+    def is_valid(self, path: np.ndarray) -> bool:
+        before, after = path[:-1], path[1:]
+        steps = (self.may_close[before] & self.may_open[after]) | (self.follows[:, after] == before).any(0)
+        return bool(steps.all() and self.may_open[path[0]] and self.may_close[path[-1]])
+
+    def best_path(self, log_shares: np.ndarray) -> np.ndarray:
+        """The likeliest valid tags for (words, tags), by Viterbi's algorithm. A tag has three forerunners to weigh."""
+        path = log_shares.argmax(1)
+        if not len(path) or self.is_valid(path):
+            return path
+        every, forerunners = np.arange(len(self.tags)), []
+        totals = np.where(self.may_open, log_shares[0], -np.inf)
+        for row in log_shares[1:]:
+            closed = np.where(self.may_close, totals, -np.inf).argmax()
+            options = np.vstack([np.where(self.may_open, closed, -1), self.follows])
+            scores = np.where(options >= 0, totals[options], -np.inf)
+            forerunners.append(options[scores.argmax(0), every])
+            totals = scores.max(0) + row
+        path[-1] = np.where(self.may_close, totals, -np.inf).argmax()
+        for at in reversed(range(len(forerunners))):
+            path[at] = forerunners[at][path[at + 1]]
+        return path

@@ -1,0 +1,76 @@
+"""The columns of a multiple-choice task. The candidates' count among its texts, after the others."""
+
+import re
+from dataclasses import replace
+
+from ...data.columns import ColumnChooser, Columns, holds_lists, listed, parted
+from ...data.names import matching_columns, name_key, require_column
+from ...modeling.errors import UsageError, listing
+from ...modeling.task import Task
+
+_LIST_NAMES = ("choices.text", "choices", "options", "candidates", "endings")
+_ONE_CANDIDATE = re.compile(r"(choice|option|ending|candidate|answer|sol)?([a-h]|\d+)")
+_QUESTION_NAMES = (
+    "context",
+    "passage",
+    "article",
+    "premise",
+    "ctx",
+    "goal",
+    "question",
+    "questionstem",
+    "sent1",
+    "sent2",
+)
+_RIGHT_NAMES = ("label", "answerkey", "answer", "correct", "correctanswer", "target", "gold")
+
+
+class MultipleChoiceColumns(ColumnChooser):
+    def _list_column(self) -> str | None:
+        return next(
+            (found for name in _LIST_NAMES if (found := self._first([name])) and holds_lists(self.table, found)), None
+        )
+
+    def shows_kind(self, task: Task) -> bool:
+        if task.choices_column is not None:
+            return True
+        wants_another = task.labels or (task.label_column or self._first([task.name])) not in (
+            None,
+            self._first(_RIGHT_NAMES),
+        )
+        # Where every row has the same candidates, they are a classifier's labels.
+        name = None if wants_another or not self._first(_RIGHT_NAMES) else self._list_column()
+        return name is not None and len(self.profiles[name].distinct) > 1
+
+    def _choices(self, task: Task, strict: bool) -> list[str]:
+        saved = parted(listed(task.choices_column), self.names)
+        if saved and (strict or all(matching_columns(name, self.names) for name in saved)):
+            found = [require_column(name, self.names, self.place, "choices_column") for name in saved]
+        else:
+            found = listed(self._list_column()) or [
+                name for name in self.names if _ONE_CANDIDATE.fullmatch(name_key(name))
+            ]
+        if len(found) < 2 and not (found and holds_lists(self.table, found[0])):
+            raise UsageError(
+                f"In {self.place}, no list of candidates is in {listing(found or self.names)}. Set choices_column to a "
+                'column of lists such as ["heat", "cold"], or to several columns with a candidate each.'
+            )
+        return found
+
+    def texts(self, task: Task, strict: bool) -> list[str]:
+        self.choices = self._choices(task, strict)
+        others = ColumnChooser(self.table.drop_columns(self.choices), self.place)
+        usual = [found for name in _QUESTION_NAMES if (found := self._first([name]))]
+        is_saved = task.text_columns and (
+            strict or all(matching_columns(name, self.names) for name in task.text_columns)
+        )
+        return (others.texts(task, strict) if is_saved or not usual else usual) + self.choices
+
+    def _unnamed_labels(self, task: Task, saved: list[str], texts: list[str]) -> list[str]:
+        return listed(self._first(_RIGHT_NAMES)) or super()._unnamed_labels(task, saved, texts)
+
+    def naming(self, task: Task, columns: Columns) -> Task:
+        named, count = super().naming(task, columns), len(self.choices)
+        return replace(
+            named, text_columns=columns.texts[:-count], choices_column=self.choices if count > 1 else self.choices[0]
+        )

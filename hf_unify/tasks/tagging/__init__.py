@@ -1,0 +1,1 @@
+"""Tagging tasks: tags for words or spans of characters, and entities' scores."""
