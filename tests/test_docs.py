@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from transformers import TrainingArguments
 from hf_unify import Source, Task, UnifyTrainingArguments
 from hf_unify.cli.main import main
 from tests import tiny
+from tests.kinds.samples import choice_rows, tagged_rows
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,6 +52,22 @@ def workplace(tmp_path_factory, encoder_folder):
         (folder / f"{split}-v2.0.json").write_text(json.dumps(tiny.span_rows(12, seed)))
     for name, value in (("predictions", "Oslo"), ("null_odds", 0.5)):
         (folder / f"{name}.json").write_text(json.dumps({row["id"]: value for row in tiny.span_rows(12, 1)}))
+    sentences = (
+        "".join(f"{word}\t{tag}\n" for word, tag in zip(*row.values(), strict=True)) for row in tagged_rows(20)
+    )
+    (folder / "train.conll").write_text("\n".join(sentences))
+    tiny.write_jsonl(
+        folder / "configs/demo/utterances.jsonl",
+        [row | {"intent": "ab"[n % 2]} for n, row in enumerate(tagged_rows(20))],
+    )
+    tiny.write_jsonl(folder / "quiz.jsonl", choice_rows(20))
+    rows = tiny.sentence_rows(40)
+    candidates = [
+        {"query": f"where is {n // 4}", "passage": row["text"], "label": row["mood"]} for n, row in enumerate(rows)
+    ]
+    tiny.write_csv(folder / "candidates.csv", candidates)
+    tiny.write_csv(folder / "intents.csv", rows[:20], ["text", "topic"])
+    tiny.write_csv(folder / "intents_dev.csv", [*rows[20:], {"text": "we saw", "topic": "other"}], ["text", "topic"])
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         for output, architecture in (("runs/demo", "multi_head"), ("runs/questions", "qa_head")):
@@ -70,7 +89,7 @@ def test_the_examples_run(workplace, page):
         exec(code, names)
 
 
-@pytest.mark.parametrize("page", ["docs/config.md", "docs/questions.md"])
+@pytest.mark.parametrize("page", ["docs/config.md", "docs/questions.md", "docs/tagging.md"])
 def test_the_example_configs_read_the_demos_files(workplace, page):
     (workplace / "configs/demo/example.yaml").write_text(blocks(page, "yaml")[0])
     assert main(["check", "configs/demo/example.yaml"]) == 0
@@ -97,3 +116,25 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_example_kind_passes_the_common_suite(tmp_path):
+    for folder in ("hf_unify", "tests"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("format_*"))
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    for code in blocks("docs/architecture.md", "py"):
+        path = tmp_path / code.partition("\n")[0].removeprefix("# ")
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            file.write(code)
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "tests/kinds/test_every_kind.py",
+        "-k",
+        "shared and (keyword or frozen or lora)",
+    ]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
+    assert result.returncode == 0 and "11 passed" in result.stdout, result.stdout[-3000:]

@@ -121,7 +121,13 @@ class Examples(ABC):
             )
         made = self._made(used, role, seed, tally)
 
-        reading = vars(self.columns), self.task.text_separator, self.task.query_column, type(self).__name__
+        reading = (
+            vars(self.columns),
+            self.task.text_separator,
+            self.task.query_column,
+            self.task.choices_column,
+            type(self).__name__,
+        )
         key = fingerprint(
             "examples", self.rows.fingerprint, reading, self._target_key(role), used, made, list(self.extras)
         )

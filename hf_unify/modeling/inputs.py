@@ -47,8 +47,13 @@ def _cells(kind: Kind, row: Any, index: int) -> list[str | list[str]]:
     raise UsageError(f"Task {kind.task.name!r} reads {wanted}, but got {listing(row)}.")
 
 
+def _has_words(columns: Mapping[str, Any]) -> bool:
+    """Whether its lists are one text's words, and not a column of texts."""
+    return any(isinstance(next(iter(columns.get(name, ())), None), str) for name in WORD_LIST_NAMES)
+
+
 def input_rows(inputs: Iterable[Any]) -> list[Any]:
-    if isinstance(inputs, Mapping) and inputs and all(map(_is_column, inputs.values())):
+    if isinstance(inputs, Mapping) and inputs and all(map(_is_column, inputs.values())) and not _has_words(inputs):
         # Columns, as a slice of a Dataset is.
         columns = [list(column) for column in inputs.values()]
         if len(set(map(len, columns))) > 1:

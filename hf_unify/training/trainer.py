@@ -241,14 +241,15 @@ class UnifyTrainer(TrainerOverrides):
             inputs["asked"] = negatives.choose(marks, seed)
         if "features" in inputs:
             inputs |= self.evaluator.frozen_answerer.question_inputs(task, inputs["phrasing"])
+        inputs = self.recipe.with_chosen_windows(task, inputs, seed)
         with features_given_to(self.unify_model.head_of(task)) as features:
             outputs = model(**inputs)
         if negatives is not None:
             negatives.observe(marks, outputs.logits)
-        if "parts" in inputs and self.recipe.contrastive_weights.get(task.name):
-            features = [torch.stack([windows.mean(0) for windows in features[0].split(inputs["parts"])])]
         self.losses.add(self.state.global_step + 1, task.name, outputs.loss, counts=weight > 0)
-        loss = weight * self.recipe.with_added_losses(outputs.loss, task, features[0], labels, rows, seed)
+        loss = weight * self.recipe.with_added_losses(
+            outputs.loss, task, features[0], inputs.get("parts"), labels, rows, seed
+        )
         return (loss, outputs) if return_outputs else loss
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:

@@ -86,6 +86,8 @@ def test_a_small_file_is_learnt_and_scored_by_a_trial(cli, encoder_folder, tmp_p
     )
     assert sum(three["scores"]) == pytest.approx(1)
     assert (one["scores"], none["prediction"]) == ([1.0], None)
+    with pytest.raises(UsageError, match="a text and a list of candidates"):
+        predictor.predict(None, ["the soup"])
     # The training file has shown that its numbers start at 1.
     assert (
         predictor.evaluate(None, pd.DataFrame([{"question": "a", "choices": ["soup", "goal"], "label": 1}]))["accuracy"]

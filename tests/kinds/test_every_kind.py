@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from transformers import AutoConfig
@@ -10,20 +11,16 @@ from transformers import AutoConfig
 from hf_unify import Predictor, UnifyTrainer
 from hf_unify.cli.config import read_run
 from hf_unify.cli.main import main
-from hf_unify.modeling.heads.span_table import SPAN_HEADS
-from hf_unify.modeling.kinds.table import KINDS, kind_of
+from hf_unify.modeling.kinds.table import kind_of
 from tests import tiny
 from tests.hub.answers import close_to
-from tests.kinds.samples import SAMPLES
+from tests.kinds.all_tasks import TASKS, rows_of, write_every_kind
 
 ARCHITECTURES = {
     "multi_head": {},
     "shared": {"architecture": "qa_head", "question_layout": "shared"},
     "separate": {"architecture": "qa_head", "question_layout": "separate"},
 }
-# Each task's kind, and its keys beyond those of the kind's sample.
-TASKS = {kind: (kind, {}) for kind in KINDS} | {head: ("span", {"span_head": head}) for head in list(SPAN_HEADS)[1:]}
-TASKS["in_windows"] = "classification", {"max_seq_length": 12, "question": "{label}?"}
 WITHOUT_THE_PACKAGE = """
 import json, sys
 sys.modules["hf_unify"] = None
@@ -37,24 +34,9 @@ print(json.dumps({task: pipelines[name](rows, task_name=task) for task, (name, r
 every_task = pytest.mark.parametrize("name", TASKS)
 
 
-def rows_of(name, count=5, seed=2):
-    return SAMPLES[TASKS[name][0]][0](count, seed)
-
-
 @pytest.fixture(scope="module")
 def config(tmp_path_factory, sentence_encoder):
-    folder, tasks = tmp_path_factory.mktemp("kinds"), {}
-    for name, (kind, keys) in TASKS.items():
-        files = {
-            f"{split}_file": tiny.write_jsonl(folder / f"{name}_{split}.jsonl", rows_of(name, count, seed))
-            for seed, (split, count) in enumerate({"train": 24, "validation": 12, "test": 5}.items())
-        }
-        tasks[name] = (
-            {key: value for key, value in SAMPLES[kind][1].items() if key != "name"} | {"kind": kind} | keys | files
-        )
-    settings = {"model_name_or_path": sentence_encoder, "num_train_epochs": 2, "learning_rate": 3e-3, "bf16": False}
-    (folder / "config.json").write_text(json.dumps(settings | {"tasks": tasks}))
-    return folder / "config.json"
+    return Path(write_every_kind(tmp_path_factory.mktemp("kinds"), sentence_encoder))
 
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)

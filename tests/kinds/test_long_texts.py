@@ -3,11 +3,13 @@ import random
 
 import pytest
 import torch
+from datasets import Dataset
 
 from hf_unify import MultiHeadModel, Predictor, QAHeadModel, Task
 from hf_unify.cli.main import main
 from hf_unify.modeling.encoder import encoding
 from hf_unify.modeling.kinds.sentence.long_texts import text_windows
+from hf_unify.training.recipe.passages import key_passages
 from tests import tiny
 from tests.checkpoints.test_formats import FORMAT_1
 
@@ -90,6 +92,7 @@ def test_a_batch_that_is_encoded_in_passes_has_the_same_gradient(encoder_folder,
 
     whole, much = gradient_and_kept_bytes()
     monkeypatch.setattr(encoding, "_TOKENS_KEPT", 160)
+    monkeypatch.setattr(encoding, "_TOKENS_A_PASS", 40)
     in_passes, little = gradient_and_kept_bytes()
     torch.testing.assert_close(in_passes, whole, atol=1e-5, rtol=1e-3)
     assert little < much / 10
@@ -112,3 +115,17 @@ def test_earlier_checkpoints_and_the_stock_command_still_cut(cli, run, tmp_path,
             == 0
         )
         assert Predictor.from_pretrained(tmp_path / name).tasks[name].long_texts == "start"
+
+
+@pytest.mark.parametrize("has_cue", [True, False])
+def test_key_passages_hold_the_deciding_word_and_chance_gives_none(encoder_folder, has_cue):
+    model = MultiHeadModel.from_encoder(
+        encoder_folder(), [Task("label", "classification", labels=list(tiny.TOPICS), max_seq_length=40)]
+    )
+    rows = long_rows(60, 0, words=300)
+    targets = [number % 3 if has_cue else number % 2 for number in range(len(rows))]
+    tokens = Dataset.from_dict(model.featurizer.rows([row["text"] for row in rows], None, None) | {"target": targets})
+    passages = key_passages(model, model.tasks["label"], tokens, seed=0) or []
+    assert len(passages) == (2 * len(rows) if has_cue else 0)
+    cues = model.tokenizer.convert_tokens_to_ids([words[0] for words in tiny.TOPICS.values()])
+    assert all(cues[row["target"]] in row["text_ids"] and row["length"] <= 40 for row in passages)

@@ -182,3 +182,23 @@ def test_run_ners_command_line(encoder_folder, tmp_path):
     assert (tmp_path / "out/predictions.txt").read_text().splitlines() == [" ".join(row["ner_tags"]) for row in rows]
     scores = json.loads((tmp_path / "out/eval_results.json").read_text())
     assert [scores[f"eval_{key}"] for key in ("precision", "recall", "f1", "accuracy", "place_f1")] == [1] * 5
+
+
+def test_training_goes_on_from_a_stock_head_in_its_order_of_tags(cli, tmp_path):
+    theirs, ours = ["B-dish", "I-place", "O", "I-dish", "B-place"], ["O", "B-place", "I-place", "B-dish", "I-dish"]
+    auto_class = transformers.AutoModelForTokenClassification
+    stock = tiny.save_encoder(tmp_path / "stock", "bert", auto_class, id2label=dict(enumerate(theirs)))
+    rows = [row | {"tags": list(map(ours.index, row["tags"]))} for row in tagged_rows(60)]
+    flags = [
+        "--train_file",
+        tiny.write_jsonl(tmp_path / "rows.jsonl", rows),
+        "--labels",
+        ",".join(ours),
+        "--learning_rate",
+        3e-3,
+    ]
+    result = cli("train", "--model_name_or_path", stock, *flags, "--output_dir", tmp_path / "out")
+    assert "starts from the checkpoint's trained head" in result.err
+    predictor = Predictor.from_pretrained(tmp_path / "out")
+    assert predictor.tasks["label"].labels == theirs
+    assert found(predictor.predict(None, {"tokens": ["we", "saw", "Oslo", "."]})[0]) == [("place", "Oslo", 7, 11)]

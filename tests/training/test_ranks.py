@@ -9,7 +9,10 @@ import pytest
 import torch
 from accelerate.commands.config.config_args import load_config_from_file
 
+from hf_unify import Predictor
 from tests import tiny
+from tests.hub.answers import close_to
+from tests.kinds.all_tasks import TASKS, rows_of, write_every_kind
 from tests.training.processes import (
     LOOPBACK,
     PATIENCE_SECONDS,
@@ -60,6 +63,7 @@ def launch(tmp_path_factory, write_config, encoder_folder):
             config["tasks"][task]["max_train_samples"] = size
         path.write_text(json.dumps(config | {"lr_scheduler_type": "constant", "weight_decay": 0.1}))
         configs.append(str(path))
+    configs.append(write_every_kind(folder / "every_kind", encoder_folder(), per_device_train_batch_size=5))
     configs.append(write_config(folder / "terminated", **small))
     command = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", CONFIGS / "cpu_ranks.yaml"]
     result = subprocess.run(
@@ -169,3 +173,11 @@ def test_two_launchers_on_loopback_end_with_the_weights_of_two_ranks(write_confi
     assert [machine.returncode for machine in machines] == [0, 0], logs
     assert [rank.status for rank in train_apart(config, faults=[None, None])] == [0, 0]
     torch.testing.assert_close(weights(tmp_path / "machines"), weights(tmp_path / "out"), rtol=0, atol=0)
+
+
+def test_two_ranks_train_every_kind_and_gather_its_answers(launch):
+    folder = launch[0] / "every_kind" / "out"
+    predictor = Predictor.from_pretrained(folder, "cpu")
+    for name in TASKS:
+        written = [row["prediction"] for row in tiny.read_jsonl(folder / f"predict_{name}.jsonl")]
+        assert [record["prediction"] for record in predictor.predict(name, rows_of(name))] == close_to(written, 1e-4)

@@ -1,8 +1,9 @@
 """CoNLL columns: a word on each line, and a blank line after each sentence."""
 
+import io
 import re
 from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from .grid import usual
 from .records import Numbered, record_tables
 
 CONLL_EXTENSIONS = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes")
-_SAMPLE_LINES = 2000
+_SAMPLE_CHARACTERS = 50_000
 _HEADINGS = {"token", "tokens", "word", "words"}
 
 
@@ -47,7 +48,9 @@ class _Layout(NamedTuple):
 
 def _sample(path: Path, source: Source) -> list[str]:
     with open_text(path, source.encoding) as file:
-        return list(islice(lines_of(file, path), _SAMPLE_LINES))
+        # The last line may be cut short.
+        lines = list(io.StringIO(text := file.read(_SAMPLE_CHARACTERS), newline=""))
+    return lines[:-1] if len(text) == _SAMPLE_CHARACTERS else lines
 
 
 def _layout(lines: list[str]) -> _Layout:

@@ -22,6 +22,7 @@ Encode = Callable[..., torch.Tensor]
 
 # As many as 32 full rows of the default length have.
 _TOKENS_KEPT = 8192
+_TOKENS_A_PASS = 2048
 # Only families with a parity test. Others may mix tokens outside attention, and would be silently wrong.
 _PACKABLE = {"albert", "bert", "distilbert", "electra", "modernbert", "roberta", "xlm-roberta"}
 # Other families are looked at when they are first met.
@@ -135,9 +136,9 @@ def encode_in_passes(
 ) -> torch.Tensor:
     """`encode` for a training batch of any size. The backward pass works out a large one's activations again."""
     mask = tokens.mask_on_host()
-    if mask.sum() <= _TOKENS_KEPT or not torch.is_grad_enabled():
+    if mask.sum() <= (_TOKENS_KEPT if torch.is_grad_enabled() else _TOKENS_A_PASS):
         return encode(encoder, tokens, reads, focus)
-    step, features = max(1, _TOKENS_KEPT // 4 // mask.shape[1]), []
+    step, features = max(1, _TOKENS_A_PASS // mask.shape[1]), []
     for rows in (slice(begin, begin + step) for begin in range(0, len(mask), step)):
         part = Tokens._make(None if column is None else column[rows] for column in tokens)
         features.append(

@@ -47,11 +47,12 @@ class MultipleChoice(SentenceKind):
 
     def input_cells(self, cells: list[Any]) -> list[Any]:
         """The text, and the candidates. Those are one list, or a cell each, of which the last may be blank."""
-        count = len(cells) - 1 if isinstance(cells[-1], list) else len(self.task.text_columns or [""])
-        texts, choices = cells[:count], cells[-1] if isinstance(cells[-1], list) else cells[count:]
+        is_listed = bool(cells) and isinstance(cells[-1], list)
+        count = len(cells) - 1 if is_listed else len(self.task.text_columns or [""])
+        texts, choices = cells[:count], cells[-1] if is_listed else cells[count:]
         while choices and is_blank(choices[-1]):
             choices = choices[:-1]
-        if not texts or not all(isinstance(cell, str) for cell in (*texts, *choices)):
+        if not 0 < count < len(cells) or not all(isinstance(cell, str) for cell in (*texts, *choices)):
             raise UsageError(f"Task {self.task.name!r} takes a text and a list of candidates for each input.")
         return [(" " if self.task.text_separator is None else self.task.text_separator).join(texts), choices]
 

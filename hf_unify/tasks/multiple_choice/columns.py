@@ -34,13 +34,11 @@ class MultipleChoiceColumns(ColumnChooser):
     def shows_kind(self, task: Task) -> bool:
         if task.choices_column is not None:
             return True
-        wants_another = task.labels or (task.label_column or self._first([task.name])) not in (
-            None,
-            self._first(_RIGHT_NAMES),
-        )
         # Where every row has the same candidates, they are a classifier's labels.
-        name = None if wants_another or not self._first(_RIGHT_NAMES) else self._list_column()
-        return name is not None and len(self.profiles[name].distinct) > 1
+        if task.labels or not (name := self._list_column()) or len(self.profiles[name].distinct) == 1:
+            return False
+        right = self._first(_RIGHT_NAMES)
+        return right is not None and (task.label_column or self._first([task.name])) in (None, right)
 
     def _choices(self, task: Task, strict: bool) -> list[str]:
         saved = parted(listed(task.choices_column), self.names)

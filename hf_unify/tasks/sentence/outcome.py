@@ -161,6 +161,7 @@ class SentenceOutcome(Outcome):
             remarks.append(
                 f"answers {scores['coverage']:.1%} of the rows, with precision {value:.3f} ({low:.3f} to {high:.3f})"
             )
+            remarks[-1] += ", on the rows that chose the cut" * (f"untuned_{self.kind.main_metric}" in scores)
         if scores.get("min_precision_supported") == 0:
             remarks.append(
                 f"these rows cannot support min_precision {self.task.min_precision:g}: add rows, or lower it"

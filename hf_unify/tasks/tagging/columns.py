@@ -13,6 +13,8 @@ from ...modeling.task import Task
 from .spans import marked_spans
 
 _TAG_NAMES = ("nertags", "tags", "ner", "labels", "label", "slots", "entities", "ents", "spans")
+# A wider table has a column for each label. Of a longer cell, the start shows enough.
+_MOST_SEARCHED, _MOST_TAGS = 32, 200
 
 
 class TaggingColumns(ColumnChooser):
@@ -33,7 +35,10 @@ class TaggingColumns(ColumnChooser):
 
     def _holds_tags(self, name: str) -> bool:
         """Tags such as B-PER, or else lists that are as long as those of the words."""
-        rows = [cell.split() if isinstance(cell, str) else cell for cell in self._cells(name)]
+        rows = [
+            cell.split(maxsplit=_MOST_TAGS)[:_MOST_TAGS] if isinstance(cell, str) else cell
+            for cell in self._cells(name)
+        ]
         if not rows or not all(isinstance(row, list) for row in rows):
             return False
         tags = {str(tag) for row in rows for tag in row}
@@ -49,7 +54,9 @@ class TaggingColumns(ColumnChooser):
         """The likeliest first."""
         usual = [found for name in (task.name, *_TAG_NAMES) if (found := self._first([name]))]
         fitting = [
-            name for name in dict.fromkeys(usual + self.names) if self._holds_spans(name) or self._holds_tags(name)
+            name
+            for name in dict.fromkeys(usual + self.names[:_MOST_SEARCHED])
+            if self._holds_spans(name) or self._holds_tags(name)
         ]
         return fitting[:1] if fitting and fitting[0] in usual else fitting
 

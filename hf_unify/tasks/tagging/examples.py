@@ -107,6 +107,9 @@ class TaggingExamples(Examples):
                 f"The tags of {self.rows.place} are numbers, and nothing names {listing(unknown, 4)}. Set labels to "
                 "the tags in their order, such as [O, B-PER, I-PER]."
             )
+        if names and not by_class:
+            # Keeps the numbers' meaning, should the tags take a checkpoint's order.
+            self.task = replace(task, label_values=list(numbered))
         return numbered if names else {}
 
     def _of_tags(self, names: list[str], places: list[tuple[int, int]]) -> list[MarkedSpan]:

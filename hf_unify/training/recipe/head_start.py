@@ -16,6 +16,7 @@ from ...modeling.kinds.sentence.single_label import SingleLabelKind
 from ...modeling.kinds.table import kind_of, sentence_kind_of
 from ...modeling.task import ResolvedTask
 from ..setup.preparation import Preparation
+from .passages import has_long_texts, rows_to_probe
 from .probe import Probe, solve_probe
 
 _MOST_LABELS = 1000
@@ -93,8 +94,8 @@ def _probe(answerer: Answerer, task: ResolvedTask, rows: Dataset, folds: np.ndar
 
 def scores_by_probe(model: UnifyModel, task: ResolvedTask, prepared: Preparation) -> bool:
     """Whether the probe of this task has `out_of_fold` logits for all its rows, and those are few."""
-    rows = len(prepared.data[task.name].tokens["train"])
-    if not takes_probe(model, task, prepared):
+    rows = len(tokens := prepared.data[task.name].tokens["train"])
+    if not takes_probe(model, task, prepared) or has_long_texts(task, tokens):
         return False
     width = sentence_kind_of(task).width
     is_few = rows <= min(FEW_OF_A_LABEL * max(width, 2), _MOST_SAMPLED)
@@ -102,14 +103,17 @@ def scores_by_probe(model: UnifyModel, task: ResolvedTask, prepared: Preparation
 
 
 @torch.no_grad()
-def start_heads(answerer: Answerer, prepared: Preparation, seed: int) -> dict[str, Probe]:
+def start_heads(answerer: Answerer, prepared: Preparation, by_task: dict[str, Dataset], seed: int) -> dict[str, Probe]:
     """Sets each head that `takes_probe`, and gives the probes by task."""
     model, probes, asked = answerer.model, {}, []
-    for name, rows in prepared.split("train").items():
+    for name, rows in by_task.items():
         task = model.tasks[name]
         if not takes_probe(model, task, prepared):
             continue
-        probe = probes[name] = _probe(answerer, task, rows, prepared.data[name].folds, seed)
+        folds = prepared.data[name].folds
+        if has_long_texts(task, rows):
+            rows, folds = rows_to_probe(model, task, rows, seed), None
+        probe = probes[name] = _probe(answerer, task, rows, folds, seed)
         is_softened = isinstance(kind_of(task), SingleLabelKind) and not model.encoder_is_frozen
         layer = torch.cat([probe.bias[:, None], probe.weight], dim=1) * (_SOFTENING if is_softened else 1.0)
         if isinstance(head := model.head_of(task), QuestionScorer):

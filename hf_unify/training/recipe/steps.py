@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,8 +24,10 @@ from ..training_args import UnifyTrainingArguments
 from .contrastive import contrastive_loss, contrastive_weight
 from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
 from .holding import HeldTasks, moved_tasks
+from .passages import key_passages
 from .probe import Probe
 from .schedule import batch_size_for, choose_schedule
+from .window_choice import with_telling_windows
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +41,12 @@ class Recipe:
     def __init__(self, model: UnifyModel, prepared: Preparation, args: UnifyTrainingArguments) -> None:
         self.model, self.prepared, self.args = model, prepared, args
         self.is_on = args.recipe == "auto"
-        # Each task's training rows. `start` may add its labels' names.
+        # Each task's training rows, with the key passages of long texts. `start` may add its labels' names.
         self.rows: dict[str, Dataset] = prepared.split("train")
+        for name, rows in self.rows.items() if self.is_on else ():
+            if passages := key_passages(model, model.tasks[name], rows, args.rows_seed):
+                self.rows[name] = concatenate_datasets([rows, passages])
+        self.unnamed_rows = dict(self.rows)
         tasks = [model.tasks[name] for name in self.rows]
         # A sentence encoder's features already tell texts apart, but not how the two texts of a pair relate.
         self.has_head_start = (self.is_on and model.config.pooling == "mean") and all(
@@ -94,9 +101,11 @@ class Recipe:
         if moved:
             self.held_tasks = HeldTasks(model, self.moved_tasks, self.args.max_questions)
             logger.info("Holding the answers of %s in place while the others train.", moved)
+        self.rows = dict(self.unnamed_rows)
         # The first rank's, as other hardware might choose otherwise.
-        probes: dict[str, Probe] = gather_object([start_heads(answerer, self.prepared, self.args.rows_seed)])[0]
-        self.rows = self.prepared.split("train")
+        probes: dict[str, Probe] = gather_object(
+            [start_heads(answerer, self.prepared, self.rows, self.args.rows_seed)]
+        )[0]
         for name, rows in self.rows.items():
             if name in probes and probes[name].name_weight and not {"features", "soft_target"} & {*rows.column_names}:
                 self.rows[name] = concatenate_datasets([rows, name_rows(model, model.tasks[name], rows)])
@@ -136,11 +145,16 @@ class Recipe:
             bias += shifts if len(bias) > 1 else shifts[1] - shifts[0]
         return bool(tasks)
 
+    def with_chosen_windows(self, task: ResolvedTask, inputs: dict[str, Any], seed: int) -> dict[str, Any]:
+        with autocast(self.args.device, self.args.precision):
+            return with_telling_windows(self.model, task, inputs, seed) if self.is_on else inputs
+
     def with_added_losses(
         self,
         loss: torch.Tensor,
         task: ResolvedTask,
         features: torch.Tensor,
+        parts: list[int] | None,
         labels: np.ndarray,
         rows: np.ndarray,
         seed: int,
@@ -148,6 +162,7 @@ class Recipe:
         """`loss` is the task's own on the batch of `rows`, whose head has read `features`."""
         total, device = loss, self.args.device
         if weight := self.contrastive_weights.get(task.name):
+            features = torch.stack([windows.mean(0) for windows in features.split(parts)]) if parts else features
             total = total + weight * contrastive_loss(pooled(features, "mean"), to_device(labels, device))
         if self.held_tasks is not None:
             with autocast(device, self.args.precision):
