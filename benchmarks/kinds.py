@@ -29,7 +29,7 @@ from .workloads import MINILM
 
 BERT_CASED = "google-bert/bert-base-cased"
 _WNUT = {"learning_rate": 5e-5, "per_device_train_batch_size": 16, "num_train_epochs": 3}
-_OPENBOOKQA = {"learning_rate": 1e-4, "per_device_train_batch_size": 32, "num_train_epochs": 2}
+_OPENBOOKQA = {"learning_rate": 1e-4, "per_device_train_batch_size": 32, "num_train_epochs": 1}
 _DECIDING = {
     "refund": ["I want my money back.", "Please refund the full amount to my card.", "We ask to be repaid in full."],
     "repair": [

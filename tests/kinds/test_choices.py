@@ -28,7 +28,7 @@ FORMS = {
         ],
         "answerKey": ["A", "3", "B"],
     },
-    "a column each": ONE_EACH | {"label": RIGHT},
+    "a column each": dict(reversed(ONE_EACH.items())) | {"label": RIGHT},
 }
 
 

@@ -65,6 +65,7 @@ FILES = {
     "bare.txt": conll(scheme="bare"),
     "spaces.txt": conll("{word}  {tag} ", gap="\n\n"),
     "windows.tsv": ("\ufefftoken\ttag\n" + conll(gap="\t\n")).replace("\n", "\r\n"),
+    "tag_first.bio": conll("{tag}\t{word}"),
     "eng.train": "-DOCSTART- -X- -X- O\n\n" + conll("{word} NN B-NP {tag}"),
     "numbered.iob2": conll("{n}\t{word}\t{tag}\tO\t-", before="# sent_id = 1\n# text = O\n"),
     "lists.jsonl": lines(

@@ -60,7 +60,10 @@ def _layout(lines: list[str]) -> _Layout:
     width = usual(map(len, rows))
     columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
     is_numbered = width > 2 and sum(cell.isdigit() for cell in columns[0]) > 0.9 * len(columns[0])
-    tagged = [at for at in range(1 + is_numbered, width) if sum(map(is_tag_name, columns[at])) > 0.9 * len(columns[at])]
+    tagged = [at for at in range(width) if sum(map(is_tag_name, columns[at])) > 0.9 * len(columns[at])]
+    if tagged == [0] and width == 2:
+        return layout._replace(width=width, token=1, tag=0)
+    tagged = [at for at in tagged if at > is_numbered]
     # CoNLL-2003 has its chunks before its entities. Files that number their words have inner entities after them.
     return layout._replace(
         width=width, token=int(is_numbered), tag=tagged[0 if is_numbered else -1] if tagged else None

@@ -45,9 +45,9 @@ class MultipleChoiceColumns(ColumnChooser):
         if saved and (strict or all(matching_columns(name, self.names) for name in saved)):
             found = [require_column(name, self.names, self.place, "choices_column") for name in saved]
         else:
-            found = listed(self._list_column()) or [
-                name for name in self.names if _ONE_CANDIDATE.fullmatch(name_key(name))
-            ]
+            marks = {name: match[2] for name in self.names if (match := _ONE_CANDIDATE.fullmatch(name_key(name)))}
+            # A label's letter or number goes by these marks, wherever the columns stand.
+            found = listed(self._list_column()) or sorted(marks, key=lambda name: marks[name].zfill(9))
         if len(found) < 2 and not (found and holds_lists(self.table, found[0])):
             raise UsageError(
                 f"In {self.place}, no list of candidates is in {listing(found or self.names)}. Set choices_column to a "
@@ -57,7 +57,8 @@ class MultipleChoiceColumns(ColumnChooser):
 
     def texts(self, task: Task, strict: bool) -> list[str]:
         self.choices = self._choices(task, strict)
-        others = ColumnChooser(self.table.drop_columns(self.choices), self.place)
+        taken = {*self.choices, *([] if task.text_columns else listed(self._first(_RIGHT_NAMES)))}
+        others = ColumnChooser(self.table.drop_columns(list(taken)), self.place)
         usual = [found for name in _QUESTION_NAMES if (found := self._first([name]))]
         is_saved = task.text_columns and (
             strict or all(matching_columns(name, self.names) for name in task.text_columns)

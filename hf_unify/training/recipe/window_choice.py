@@ -24,7 +24,7 @@ def with_telling_windows(model: UnifyModel, task: ResolvedTask, inputs: dict[str
     parts, kind = inputs.get("parts", [1]), kind_of(task)
     if max(parts) <= _TRAINED_WINDOWS or "features" in inputs or not isinstance(kind, LabelledKind):
         return inputs
-    tokens, questions = Tokens(*map(inputs.get, Tokens._fields)), len(model.prefixes(task))
+    tokens, questions = Tokens._make(inputs[name] for name in Tokens._fields), len(model.prefixes(task))
     logits = model.logits(task, tokens, encode_in_passes, phrasing=inputs["phrasing"], asked=inputs.get("asked"))
     random, kept = np.random.default_rng(seed), []
     for first, weights in zip(
