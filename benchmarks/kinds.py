@@ -71,7 +71,7 @@ def wnut(bench: Bench) -> dict[str, float]:
 
 def tagging_speed(bench: Bench) -> dict[str, float]:
     """Rows a second: the median of the epochs after the first."""
-    sentences, settings = read_tagged(bench.data / "wnut17/train.conll")[::13], _WNUT | {"num_train_epochs": 3}
+    sentences, settings = read_tagged(bench.data / "wnut17/train.conll")[::21], _WNUT | {"num_train_epochs": 3}
     ours, stock = Stopwatch(len(sentences)), Stopwatch(len(sentences))
     args = UnifyTrainingArguments(str(bench.folder), save_strategy="no", **settings)
     source = Source(pd.DataFrame(sentences, columns=["tokens", "tags"]), validation_fraction=0)

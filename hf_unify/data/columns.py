@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..modeling.errors import UsageError, listing
 from ..modeling.kinds.cells import is_blank, label_key, parse_number, parse_truth
-from ..modeling.kinds.words import WORD_LIST_NAMES
+from ..modeling.kinds.words import WORD_LIST_NAMES, reads_words
 from ..modeling.task import Task
 from .names import (
     ID_NAMES,
@@ -92,7 +92,7 @@ def has_columns(task: Task, column_names: Iterable[str]) -> bool:
     """Whether all of the task's saved input columns are there. A text serves a task that was trained on words."""
     names = list(column_names)
     wanted = task.text_columns or []
-    if [name_key(name) in WORD_LIST_NAMES for name in wanted] == [True] and first_column(SURE_TEXT_NAMES, names, ""):
+    if reads_words(task) and first_column(SURE_TEXT_NAMES, names, ""):
         return True
     return bool(wanted) and all(matching_columns(name, names) for name in [*wanted, *listed(task.choices_column)])
 
@@ -208,9 +208,13 @@ class ColumnChooser:
                 )
         return found
 
+    def input_texts(self, task: Task) -> list[str]:
+        """The text columns of a file that is only to be answered."""
+        return self.texts(task, strict=False)
+
     def _texts(self, task: Task, strict: bool) -> list[str]:
         saved = parted(task.text_columns or [], self.names)
-        if saved and (strict or all(matching_columns(name, self.names) for name in saved)):
+        if saved and ((strict and not reads_words(task)) or all(matching_columns(name, self.names) for name in saved)):
             return [require_column(name, self.names, self.place, "text_columns") for name in saved]
         return self._unnamed_texts(task, saved, strict)
 

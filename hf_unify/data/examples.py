@@ -106,11 +106,12 @@ class Examples(ABC):
             self._count(tally, "unlabelled", chosen & ~self.labelled)
         used = np.flatnonzero(self._usable(chosen, role, tally))
         if (cap := self.source.cap(role)) is not None and cap < len(used):
-            tally.add("over_cap", count=len(used) - cap)
+            usable = len(used)
             # The first rows of a file that is sorted by label would hold only some of the labels.
             if role != "test" and self.source.shuffle_before_cap:
                 used = np.random.default_rng(seed).permutation(used)
-            used = np.sort(used[:cap])
+            used = np.sort(self._first_rows(used, cap))
+            tally.add("over_cap", count=usable - len(used))
         empty = np.zeros(len(self.rows), dtype=bool)
         empty[used] = self._empty_texts()[used]
         self._count(tally, "empty_texts", empty)
@@ -134,6 +135,15 @@ class Examples(ABC):
         dataset = cached_dataset(self.source, key, lambda: self._tables(used, role, made))
         counts = {"rows": int(chosen.sum()), "labelled": int((chosen & self.labelled).sum()), "used": len(dataset)}
         return Cut(dataset, counts | tally.counts, used)
+
+    def _first_rows(self, rows: np.ndarray, cap: int) -> np.ndarray:
+        """Of a ranking, whole queries: with fewer candidates, a query would be easier."""
+        if "query" not in self.extras:
+            return rows[:cap]
+        queries = self.extras["query"].to_numpy()[rows]
+        _, firsts, query, sizes = np.unique(queries, return_index=True, return_inverse=True, return_counts=True)
+        order = firsts.argsort()
+        return rows[np.isin(query, order[: max(1, sizes[order].cumsum().searchsorted(cap, "right"))])]
 
     def _empty_texts(self) -> np.ndarray:
         blanks = []

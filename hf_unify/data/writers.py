@@ -131,7 +131,8 @@ def _cells(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict):
             yield from _cells(value, f"{prefix}{key}_")
         else:
-            yield prefix + key, value
+            # Labels are joined with commas. Entities are JSON, also where there are none.
+            yield prefix + key, "[]" if value == [] and "scores" not in record else value
 
 
 def cell_text(value: Any) -> str:

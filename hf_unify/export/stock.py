@@ -25,6 +25,7 @@ from .stock_head import Affine, label_fields, stock_layers
 
 # The largest gap allowed on the probe: in a probability, a token's logit, or a score as a share of its range.
 _TOLERANCE = 1e-3
+_PUNCTUATED = "a, b"
 # In an averaging layer, the mean outweighs the token's own feature by the square of this.
 _AVERAGING_GAIN = 2.0**9
 
@@ -165,4 +166,7 @@ def export(model: UnifyModel, folder: Path, task_name: str | None = None) -> str
     tokenizer.save_pretrained(folder)
     prefix = model.config.text_prefix if not kind_of(task).reads_tokens else ""
     notes = _left_behind(task) + (f" Put {prefix!r} before each text." if prefix else "")
+    ours = kind.tokenize(model.featurizer, [_PUNCTUATED], None) if kind.reads_tokens and not kind.takes_pairs else None
+    if ours and ours["text_ids"] != model.featurizer.token_ids([_PUNCTUATED]):
+        notes += " Its tokenizer reads spaces, so put one before each word and each punctuation mark, as training did."
     return f"a {type(stock).__name__}, within {gap:.1g} of the model on a probe text.{notes}"

@@ -47,7 +47,7 @@ def _fitting_names(predictor: Predictor, column_names: list[str], place: str, te
 def input_columns(task: Task, first_batch: pa.Table, place: str) -> tuple[list[str], str | None]:
     """A file's names for a trained task's text columns, and its id column."""
     chooser = columns_class(task)(first_batch, place)
-    texts = chooser.texts(task, strict=False)
+    texts = chooser.input_texts(task)
     return texts, chooser.id(task, texts, strict=False)
 
 

@@ -10,7 +10,7 @@ from .errors import UsageError, listing
 from .kinds.base import Kind
 from .kinds.cells import whole_characters
 from .kinds.table import kind_of
-from .kinds.words import WORD_LIST_NAMES
+from .kinds.words import WORD_LIST_NAMES, is_one_tokenized_text
 from .task import Task
 
 
@@ -40,6 +40,13 @@ def _cells(kind: Kind, row: Any, index: int) -> list[str | list[str]]:
             _cell(cell, index, kind.takes_lists)
             for cell in (row if isinstance(row, list | tuple | np.ndarray) else [row])
         ]
+    inner = {
+        f"{key}.{name}": cell
+        for key, group in row.items()
+        if isinstance(group, Mapping)
+        for name, cell in group.items()
+    }
+    row = inner | dict(row)
     for keys in (kind.input_columns, *kind.usual_columns):
         if keys and all(key in row for key in keys):
             return [_cell(row[key], index, kind.takes_lists or key.lower() in WORD_LIST_NAMES) for key in keys]
@@ -47,13 +54,13 @@ def _cells(kind: Kind, row: Any, index: int) -> list[str | list[str]]:
     raise UsageError(f"Task {kind.task.name!r} reads {wanted}, but got {listing(row)}.")
 
 
-def _has_words(columns: Mapping[str, Any]) -> bool:
-    """Whether its lists are one text's words, and not a column of texts."""
-    return any(isinstance(next(iter(columns.get(name, ())), None), str) for name in WORD_LIST_NAMES)
-
-
 def input_rows(inputs: Iterable[Any]) -> list[Any]:
-    if isinstance(inputs, Mapping) and inputs and all(map(_is_column, inputs.values())) and not _has_words(inputs):
+    if (
+        isinstance(inputs, Mapping)
+        and inputs
+        and all(map(_is_column, inputs.values()))
+        and not is_one_tokenized_text(inputs)
+    ):
         # Columns, as a slice of a Dataset is.
         columns = [list(column) for column in inputs.values()]
         if len(set(map(len, columns))) > 1:

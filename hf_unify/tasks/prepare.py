@@ -95,6 +95,9 @@ def read_examples(
     if labels and not all(matching_columns(name, labels) for name in label_columns(task) or [""]):
         logger.info("The labels of task %r are read from %s.", task.name, listing(labels))
     columns = Columns(texts, labels, chooser.id(task, texts + labels, strict=False))
+    if task.query_column and not matching_columns(task.query_column, chooser.names):
+        logger.info("%s has no column %r, so task %r is scored row by row.", rows.place, task.query_column, task.name)
+        task = replace(task, query_column=None)
     examples = examples_class(task)(task, rows, columns, source)
     cut = examples.cut(np.ones(len(rows), dtype=bool), "test", 0, deepcopy(rows.tally))
     return cut.examples, cut.counts

@@ -24,7 +24,11 @@ def card_scores(prepared: Preparation, outcomes: dict[str, Outcome], metrics: di
     for name, outcome in outcomes.items():
         kind = kind_of(outcome.task)
         own = {key: round(float(value), 6) for key, value in task_scores(metrics, f"eval_{name}").items()}
-        if keys := [key for key in dict.fromkeys((kind.main_metric, *kind.metric_names)) if key in own]:
+        if keys := [
+            key
+            for key in dict.fromkeys((kind.main_metric, *kind.metric_names, "answer_precision", "coverage"))
+            if key in own
+        ]:
             scores.append(
                 {
                     "task": name,

@@ -28,6 +28,8 @@ FORMS = {
         ],
         "answerKey": ["A", "3", "B"],
     },
+    "numbered columns": {f"option{at}": column for at, column in enumerate(ONE_EACH.values(), 1)}
+    | {"answer": [1, 3, 2]},
     "a column each": dict(reversed(ONE_EACH.items())) | {"label": RIGHT},
 }
 
@@ -39,7 +41,7 @@ def read(columns, **keys):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_candidates_and_labels(form):
-    prepared = read(FORMS[form], kind="multiple_choice" if form == "a column each" else None)
+    prepared = read(FORMS[form])
     examples = prepared.splits["train"]
     assert (prepared.task.kind, prepared.task.text_columns) == ("multiple_choice", ["question"])
     assert (list(map(json.loads, examples["text_pair"])), list(examples["target"])) == (CHOICES, RIGHT)
@@ -130,3 +132,52 @@ def test_a_querys_rows_stay_on_one_side_and_are_ranked(cli, encoder_folder, tmp_
     assert (scores["eval_map"], scores["eval_mrr"], scores["eval_ndcg"], scores["eval_overall"]) == (1, 1, 1, 1)
     assert 0.4 < scores["eval_baseline"] < scores["eval_map_low"] < 1
     assert json.loads(cli("evaluate", out, file).out)["queries"] == 29
+    pairs = pd.DataFrame(rows).rename(columns={"query": "text", "passage": "text_pair"})
+    assert "map" not in Predictor.from_pretrained(out).evaluate(None, pairs)
+
+
+def test_a_question_after_a_long_passage_is_read_in_ai2s_layout_and_the_hubs(cli, encoder_folder, tmp_path):
+    choices = [{"text": "soup", "label": "A"}, {"text": "goal", "label": "B"}]
+    rows = [
+        {
+            "article": "the " * 200,
+            "question": {"stem": f"where {n}", "choices": choices[::-1] if n % 2 else choices},
+            "answerKey": "A",
+        }
+        for n in range(6)
+    ]
+    flags = [
+        "--train_file",
+        tiny.write_jsonl(tmp_path / "a.jsonl", rows),
+        "--max_steps",
+        1,
+        "--output_dir",
+        tmp_path / "out",
+    ]
+    assert cli("train", "--model_name_or_path", encoder_folder(), *flags).status == 0
+    predictor, row = (
+        Predictor.from_pretrained(tmp_path / "out"),
+        {"article": "the " * 200, "choices": {"text": ["soup", "goal"]}},
+    )
+    first, second = predictor.predict(None, [row | {"question": "where"}, row | {"question": "what"}])
+    assert first["scores"] != second["scores"]
+    with pytest.raises(UsageError, match="reads 'article', 'question'"):
+        predictor.predict(None, [{"question": "where", "choices": ["soup", "goal"]}])
+
+
+def test_a_ranking_keeps_whole_queries_and_guesses_neither_a_query_nor_the_relevant_label():
+    rows = pd.DataFrame(
+        {"qid": n // 5, "query": f"q{n // 5}", "passage": f"p{n}", "label": ["good", "poor"][n % 2]} for n in range(50)
+    )
+
+    def prepared(rows, **keys):
+        source = Source(rows, validation_fraction=0, max_train_samples=17)
+        return prepare_tasks([(Task("label", query_column="qid", **keys), source)], 0)[0]
+
+    assert (
+        list(pd.Series(list(prepared(rows, positive_label="good").splits["train"]["text"])).value_counts()) == [5] * 3
+    )
+    with pytest.raises(UsageError, match="Set positive_label"):
+        prepared(rows)
+    with pytest.raises(UsageError, match="row 2 has no 'qid'"):
+        prepared(rows.assign(qid=rows.qid.mask(rows.index % 5 > 0)), positive_label="good")

@@ -1,3 +1,4 @@
+import csv
 import itertools
 import json
 import random
@@ -202,3 +203,41 @@ def test_training_goes_on_from_a_stock_head_in_its_order_of_tags(cli, tmp_path):
     predictor = Predictor.from_pretrained(tmp_path / "out")
     assert predictor.tasks["label"].labels == theirs
     assert found(predictor.predict(None, {"tokens": ["we", "saw", "Oslo", "."]})[0]) == [("place", "Oslo", 7, 11)]
+
+
+def test_a_model_of_words_reads_other_files_by_their_text_and_guesses_no_numbers(cli, tagger, tmp_path):
+    text, spans = "we saw (Oslo) today.", [{"start": 8, "end": 12, "label": "place"}]
+    both = [
+        {"text": text, "tokens": ["we", "saw", "(", "Oslo"], "tags": ["O", "O", "O", "B-place"]},
+        {"text": "we saw", "tokens": ["we"], "tags": ["O"]},
+    ]
+    assert (
+        cli("predict", tagger, tiny.write_jsonl(tmp_path / "both.jsonl", both), "--output", tmp_path / "a.csv").status
+        == 0
+    )
+    first, second = (
+        json.loads(row["prediction"]) for row in csv.DictReader((tmp_path / "a.csv").read_text().splitlines())
+    )
+    assert ([(one["start"], one["end"]) for one in first if one["label"] == "place"], second) == ([(8, 12)], [])
+    prodigy = [{"text": text, "tokens": [{"text": "we"}], "spans": spans, "answer": "accept", "_input_hash": 1}] * 2
+    assert json.loads(cli("evaluate", tagger, tiny.write_jsonl(tmp_path / "p.jsonl", prodigy)).out)["place_recall"] == 1
+    numbered = tiny.write_jsonl(tmp_path / "n.jsonl", [{"tokens": ["we", "Oslo"], "tags": [0, 1]}] * 2)
+    for command in (
+        ["evaluate", tagger],
+        ["train", "--model_name_or_path", tagger, "--output_dir", tmp_path / "b", "--train_file"],
+    ):
+        assert "are numbers, and nothing names" in cli(*command, numbered).err
+    files = [
+        "--train_file",
+        tagger.with_name("train.jsonl"),
+        "--test_file",
+        tiny.write_csv(tmp_path / "t.csv", [{"text": text}]),
+    ]
+    assert cli("check", "--model_name_or_path", tagger, *files).status == 0
+
+
+def test_an_export_whose_tokenizer_reads_spaces_says_so(cli, encoder_folder, tagger, tmp_path):
+    flags = ["--train_file", tagger.with_name("train.jsonl"), "--max_steps", 1, "--output_dir", tmp_path / "a"]
+    assert cli("train", "--model_name_or_path", encoder_folder("roberta"), *flags).status == 0
+    assert "reads spaces" in cli("export", tmp_path / "a", tmp_path / "b", "--stock").out
+    assert "reads spaces" not in cli("export", tagger, tmp_path / "c", "--stock").out

@@ -195,3 +195,37 @@ def test_a_label_beside_the_tags_is_a_task_on_the_same_words(tmp_path):
 def test_a_table_of_words_and_labels_is_no_conll_file(tmp_path):
     (tmp_path / "a.tsv").write_text("text\tlabel\n" + "".join(f"w{n}\t{'OBIE'[n % 4]}\n" for n in range(40)))
     assert read(tmp_path / "a.tsv").task.labels == ["B", "E", "I", "O"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "text", "found"),
+    [
+        ("a.conll", "we\tO\n" * 12 + "#Oslo\tLOC\n", "we " * 12 + "#Oslo", [("#Oslo", "LOC")]),
+        ("a.txt", "EU NNP B-NP ORG\nsays VBZ B-VP O\nno DT B-NP O\n\n", "EU says no", [("EU", "ORG")]),
+        (
+            "a.conllu",
+            "1-2\tIt's" + "\t_" * 8 + "\n1\tIt\tit\tPRON" + "\t_" * 6 + "\n2\t's\tbe\tAUX" + "\t_" * 6,
+            "It 's",
+            [("It", "PRON"), ("'s", "AUX")],
+        ),
+        ("a.conll", "9 O\n年 O\n在 O\nI B-ORG\nB I-ORG\nM I-ORG\n", "9年在IBM", [("IBM", "ORG")]),
+        ("a.conll", "서\tB-LOC\n울\tI-LOC\n에\tO\n \tO\n가\tO\n", "서울에 가", [("서울", "LOC")]),
+        ("a.conll", "my O\na@b e-mail\n", "my a@b", [("a@b", "e-mail")]),
+        ("a.jsonl", lines([{"tokens": ["to", "Oslo"], "tags": ["O", "B-LOC"]}]), "to Oslo", [("Oslo", "LOC")]),
+    ],
+)
+def test_unusual_files_keep_their_words_and_entities(tmp_path, name, content, text, found):
+    (tmp_path / name).write_text(content, encoding="utf-8")
+    [row] = read(tmp_path / name).splits["train"]
+    assert (row["text"], [(text[span["start"] : span["end"]], span["label"]) for span in row["target"]]) == (
+        text,
+        found,
+    )
+
+
+def test_listed_types_and_a_class_column_beside_spans(tmp_path):
+    rows = [{"text": f"a@b {n}", "intent": "xy"[n % 2], "entities": [[0, 3, "e-mail"]]} for n in range(4)]
+    (tmp_path / "a.jsonl").write_text(lines(rows))
+    assert read(tmp_path / "a.jsonl").task.labels == ["x", "y"]
+    tags = read(tmp_path / "a.jsonl", kind="tagging", labels=["e-mail", "name"]).task.labels
+    assert tags == ["B-e-mail", "B-name", "O", "I-e-mail", "I-name"]

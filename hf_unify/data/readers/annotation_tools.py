@@ -18,6 +18,13 @@ def plain_row(record: Fields, line: int, tally: Tally) -> Fields:
         tally.add("not_accepted", line, not is_accepted)
         label = _one_or_several(record["accept"], none=[]) if "accept" in record else record.get("label")
         return record | {"label": label if is_accepted else None}
+    if isinstance(question := record.get("question"), dict) and {"stem", "choices"} <= question.keys():
+        # AI2's multiple-choice files, in the layout that they have on the Hub.
+        choices = [one for one in question["choices"] or () if isinstance(one, dict)]
+        return record | {
+            "question": question["stem"],
+            "choices": {key: [one.get(key) for one in choices] for key in ("text", "label")},
+        }
     if "Comments" in record and isinstance(record.get("label"), list):
         # doccano writes a list also for one label, and an empty one for a row that nobody has labelled.
         return record | {"label": _one_or_several(record["label"], none=None)}

@@ -41,7 +41,8 @@ class _Layout(NamedTuple):
 
     def is_remark(self, cells: list[str]) -> bool:
         """A comment, a document marker, or CoNLL-U's line for a contraction. A word may start with # too."""
-        is_word = len(cells) == self.width and (self.tag is None or is_tag_name(cells[self.tag]))
+        is_hash_sign = self.has_tabs or self.tag is None or is_tag_name(cells[min(self.tag, len(cells) - 1)])
+        is_word = len(cells) == self.width and self.token == 0 and (cells[0] != "#" or is_hash_sign)
         is_range = self.token == 1 and re.fullmatch(r"\d+[-.]\d+", cells[0])
         return bool(cells[0].startswith("-DOCSTART-") or is_range or (cells[0].startswith("#") and not is_word))
 
@@ -53,14 +54,18 @@ def _sample(path: Path, source: Source) -> list[str]:
     return lines[:-1] if len(text) == _SAMPLE_CHARACTERS else lines
 
 
+def _are_tags(cells: tuple[str, ...]) -> bool:
+    return sum(map(is_tag_name, cells)) > 0.9 * len(cells) or cells.count("O") > len(cells) / 3
+
+
 def _layout(lines: list[str]) -> _Layout:
     filled = [line for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
     layout = _Layout(sum("\t" in line.strip() for line in filled) > len(filled) / 2, 0, 0, None)
     rows = list(map(layout.cells, filled))
     width = usual(map(len, rows))
     columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
-    is_numbered = width > 2 and sum(cell.isdigit() for cell in columns[0]) > 0.9 * len(columns[0])
-    tagged = [at for at in range(width) if sum(map(is_tag_name, columns[at])) > 0.9 * len(columns[at])]
+    is_numbered = width > 2 and sum(cell[:1].isdigit() for cell in columns[0]) > 0.9 * len(columns[0])
+    tagged = [at for at in range(width) if _are_tags(columns[at])]
     if tagged == [0] and width == 2:
         return layout._replace(width=width, token=1, tag=0)
     tagged = [at for at in tagged if at > is_numbered]
@@ -76,20 +81,22 @@ def is_conll(path: Path, source: Source) -> bool:
         return True
     lines = _sample(path, source)
     layout, rows = _layout(lines), [line for line in lines if line.strip() and not line.startswith("#")]
-    if layout.width < 2 or _is_header(layout.cells(rows[0]), TEXT_NAMES):
+    if layout.tag is None or _is_header(layout.cells(rows[0]), TEXT_NAMES):
         return False
     fitting = [
         cells for cells in map(layout.cells, rows) if len(cells) == layout.width and " " not in cells[layout.token]
     ]
-    outside = sum(cells[-1 if layout.tag is None else layout.tag] == "O" for cells in fitting)
-    has_sentences = len(rows) < len(lines) or layout.tag is not None
-    return len(fitting) > 0.9 * len(rows) and outside > (len(rows) / 3 if layout.tag is None else 0) and has_sentences
+    tags = [cells[layout.tag] for cells in fitting]
+    # Bare types beside O may as well be a table's labels, unless blank lines end sentences.
+    has_sentences = len(rows) < len(lines) or any(tag[1:2] in ("-", "_") and is_tag_name(tag) for tag in tags)
+    return len(fitting) > 0.9 * len(rows) and "O" in tags and has_sentences
 
 
 def read_conll(path: Path, source: Source, tally: Tally, batch_size: int) -> Iterator[pa.Table]:
     """A row for each sentence, with `tokens`, `tags`, and `column_N` for each other column."""
     layout = _layout(_sample(path, source))
-    tag = layout.width - 1 if layout.tag is None else layout.tag
+    # CoNLL-U has no entities, and its parts of speech in the fourth column.
+    tag = layout.tag if layout.tag is not None else 3 if (layout.width, layout.token) == (10, 1) else layout.width - 1
     names = source.column_names or [
         "tokens" if at == layout.token else "tags" if at == tag else f"column_{at + 1}" for at in range(layout.width)
     ]

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...modeling.errors import UsageError, listing
+from ...modeling.kinds.words import is_one_tokenized_text
 from ..source import Source
 from ..tally import Tally
 from .annotation_tools import plain_row
@@ -84,7 +85,7 @@ def _document_items(document: Any, path: Path) -> list[Any]:
     """The rows of a list, of an object around one list, of an object of columns, or of a single record."""
     if isinstance(document, list):
         return list(_flatten_articles(document, path)) if document and _is_article(document[0]) else document
-    if not isinstance(document, dict) or _is_article(document):
+    if not isinstance(document, dict) or _is_article(document) or is_one_tokenized_text(document):
         return _document_items([document], path)
     values = list(document.values())
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):

@@ -32,10 +32,14 @@ class MultipleChoice(SentenceKind):
     row_metrics = ("accuracy",)
     defaults = Kind.defaults
     keys = ("choices_column", "label_values", "text_separator", "question", "head_options")
-    usual_columns = (["question", "choices"], ["text", "choices"])
     target_dtype = torch.long
     takes_pairs = takes_lists = True
     takes_probe = False
+    kept_tokens = None
+
+    @property
+    def usual_columns(self) -> tuple[list[str], ...]:  # type: ignore[override]
+        return [*(self.task.text_columns or ["question"]), "choices"], ["text", "choices"]
 
     @property
     def input_columns(self) -> list[str]:
@@ -77,12 +81,16 @@ class MultipleChoice(SentenceKind):
     def sequences(
         self, featurizer: Featurizer, rows: TokenRows, questions: Sequence[list[int] | None]
     ) -> tuple[list[Joined], list[int]]:
-        sequences = [
-            featurizer.join(question, text, choices[begin:end], self.max_length)
-            for text, choices, lengths in zip(rows["text_ids"], rows["pair_ids"], rows["pair_lengths"], strict=True)
-            for begin, end in pairwise(accumulate(lengths, initial=0))
-            for question in questions
-        ]
+        room, sequences = featurizer.room(self.max_length, True, questions), []
+        for text, choices, lengths in zip(rows["text_ids"], rows["pair_ids"], rows["pair_lengths"], strict=True):
+            # A long text loses its middle, as the question stands at one end of its passage.
+            if len(text) > (kept := room - min(max(lengths), room // 2)) > 1:
+                text = text[: kept // 2] + text[kept // 2 - kept :]
+            sequences += [
+                featurizer.join(question, text, choices[begin:end], self.max_length)
+                for begin, end in pairwise(accumulate(lengths, initial=0))
+                for question in questions
+            ]
         return sequences, list(map(len, rows["pair_lengths"]))
 
     def join_parts(self, logits: torch.Tensor, parts: list[int]) -> torch.Tensor:

@@ -1,10 +1,13 @@
 """Texts that come as lists of words, and the words of a text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tokenizers import Regex
 from tokenizers.pre_tokenizers import Split
+
+from ..task import Task
 
 WORD_LIST_NAMES = ("tokens", "words")
 
@@ -16,8 +19,17 @@ RUNS_ON = re.compile(f"[{_THAI_AND_KIN}\uac00-\ud7af]")
 _WORDS = Split(Regex(rf"[\p{{L}}\p{{M}}\p{{N}}\p{{Cf}}&&[^{_HAN_AND_KANA}]]+|\S"), "removed", invert=True)
 
 
+def is_one_tokenized_text(columns: Mapping[str, Any]) -> bool:
+    """Whether a mapping of lists is one row with its words, and not a column of texts."""
+    words = columns.get("tokens")
+    return isinstance(words, list) and bool(words) and all(isinstance(word, str) and " " not in word for word in words)
+
+
 def join_words(words: Sequence[str]) -> tuple[str, list[int]]:
     """The text as its script would be typed, and where each word starts in it."""
+    if all(len(word) <= 1 for word in words) and any(_UNSPACED.match(word) or RUNS_ON.match(word) for word in words):
+        # Such a file has a line for each character, also for each space and each letter of a Latin name.
+        return "".join(word or " " for word in words), list(range(len(words)))
     parts, starts, length = [], [], 0
     for before, word in zip(["", *words], words, strict=False):
         is_spaced = length and not (_UNSPACED.match(before[-1:]) and _UNSPACED.match(word))
@@ -36,3 +48,8 @@ def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
     """A stretch of the text, without the spaces at its ends."""
     piece = text[start:end]
     return start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())
+
+
+def reads_words(task: Task) -> bool:
+    """Whether its one text column has the name of a list of words."""
+    return [name.lower() in WORD_LIST_NAMES for name in task.text_columns or ()] == [True]

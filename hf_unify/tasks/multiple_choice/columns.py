@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from ...data.columns import ColumnChooser, Columns, holds_lists, listed, parted
-from ...data.names import matching_columns, name_key, require_column
+from ...data.names import SURE_TEXT_NAMES, matching_columns, name_key, require_column
 from ...modeling.errors import UsageError, listing
 from ...modeling.task import Task
 
@@ -31,11 +31,33 @@ class MultipleChoiceColumns(ColumnChooser):
             (found for name in _LIST_NAMES if (found := self._first([name])) and holds_lists(self.table, found)), None
         )
 
+    def _candidate_columns(self) -> list[str]:
+        """A label's letter or number goes by the marks in their names, wherever they stand."""
+        marks = {name: match[2] for name in self.names if (match := _ONE_CANDIDATE.fullmatch(name_key(name)))}
+        return sorted(marks, key=lambda name: marks[name].zfill(9))
+
+    def _evident_candidates(self) -> list[str]:
+        """Such as option1 and option2, or A, B and C, beside a label that is a mark. Two letters may be a pair."""
+        found = self._candidate_columns()
+        if not 2 + all(len(name) == 1 for name in found) <= len(found) <= 10 or not (
+            right := self._first(_RIGHT_NAMES)
+        ):
+            return []
+        are_marks = all(len(cell.strip()) == 1 for cell in self.profiles[right].distinct)
+        has_question = self._first([*_QUESTION_NAMES, *sorted(SURE_TEXT_NAMES)])
+        return found if are_marks and has_question and all(self.profiles[name].has_words for name in found) else []
+
     def shows_kind(self, task: Task) -> bool:
         if task.choices_column is not None:
             return True
         # Where every row has the same candidates, they are a classifier's labels.
-        if task.labels or not (name := self._list_column()) or len(self.profiles[name].distinct) == 1:
+        found = listed(self._list_column()) or self._evident_candidates()
+        if (
+            task.labels
+            or not found
+            or {*found} & {*(task.text_columns or ())}
+            or len(self.profiles[found[0]].distinct) == 1
+        ):
             return False
         right = self._first(_RIGHT_NAMES)
         return right is not None and (task.label_column or self._first([task.name])) in (None, right)
@@ -45,9 +67,7 @@ class MultipleChoiceColumns(ColumnChooser):
         if saved and (strict or all(matching_columns(name, self.names) for name in saved)):
             found = [require_column(name, self.names, self.place, "choices_column") for name in saved]
         else:
-            marks = {name: match[2] for name in self.names if (match := _ONE_CANDIDATE.fullmatch(name_key(name)))}
-            # A label's letter or number goes by these marks, wherever the columns stand.
-            found = listed(self._list_column()) or sorted(marks, key=lambda name: marks[name].zfill(9))
+            found = listed(self._list_column()) or self._candidate_columns()
         if len(found) < 2 and not (found and holds_lists(self.table, found[0])):
             raise UsageError(
                 f"In {self.place}, no list of candidates is in {listing(found or self.names)}. Set choices_column to a "

@@ -1,5 +1,6 @@
 """A file's rows, each with the number of its right candidate."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 from string import ascii_lowercase
@@ -54,10 +55,12 @@ class MultipleChoiceExamples(Examples):
         keys, counts = [label_key(self.cells[row]) for row in rows], [len(self.choices[row]) for row in rows]
         schemes = {"numbers from 0": [str(at) for at in range(max(counts))]}
         schemes |= {"numbers from 1": [str(at + 1) for at in range(max(counts))], "letters": list(ascii_lowercase)}
-        if values := [label_key(value) for value in self.task.label_values or ()]:
-            # A few marks stand for the scheme that they begin.
-            usual = (marks for marks in schemes.values() if marks[: len(values)] == values[: len(marks)])
-            schemes = {"label_values": next(usual, values), "letters": schemes["letters"]}
+        values = [label_key(value) for value in self.task.label_values or ()]
+        if values and not any(marks[: len(values)] == values[: len(marks)] for marks in schemes.values()):
+            schemes = {"label_values": values}
+        # Of the ways that fit, the first is taken. A column such as option1 says where the numbers start.
+        first = values[:1] or re.findall(r"\d+$", self.columns.texts[len(self.task.text_columns or [""]) :][0])
+        schemes = dict(sorted(schemes.items(), key=lambda scheme: scheme[1][:1] != first))
         readings = {
             name: [_place(key, marks[:count]) for key, count in zip(keys, counts, strict=True)]
             for name, marks in schemes.items()
@@ -67,13 +70,12 @@ class MultipleChoiceExamples(Examples):
             readings = {
                 own: [_place(key, list(map(label_key, marks[row] or ()))) for key, row in zip(keys, rows, strict=True)]
             } | readings
-        if not pa.types.is_integer(self.rows.table[self.columns.labels[0]].type):
-            readings["texts"] = [
-                self.choices[row].index(self.cells[row])
-                if self.cells[row] in self.choices[row]
-                else _place(key, list(map(label_key, self.choices[row])))
-                for key, row in zip(keys, rows, strict=True)
-            ]
+        readings["texts"] = [
+            self.choices[row].index(self.cells[row])
+            if self.cells[row] in self.choices[row]
+            else _place(key, list(map(label_key, self.choices[row])))
+            for key, row in zip(keys, rows, strict=True)
+        ]
         return readings
 
     def _read_labels(self, rows: list[int]) -> list[int | None]:
@@ -91,7 +93,7 @@ class MultipleChoiceExamples(Examples):
                 f"The labels of {self.rows.place} could be the candidates' texts, or {name}. Write them as letters, or "
                 "set label_values to the marks of the first two candidates, such as [0, 1]."
             )
-        if name.startswith("numbers"):
+        if name.startswith("numbers") and not self.task.label_values:
             # Another file's few rows may not show where the numbers start.
             self.task = replace(self.task, label_values=["0", "1"] if name.endswith("0") else ["1", "2"])
         return places

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...data.cache import fingerprint
-from ...data.columns import Columns
+from ...data.columns import Columns, texts_of
 from ...data.examples import Examples, no_labels
 from ...data.holdout import rarest_labels, text_hashes
 from ...data.names import require_column
@@ -19,7 +19,7 @@ from ...data.rows import Rows
 from ...data.source import Source
 from ...modeling.errors import UsageError, listing
 from ...modeling.kinds.base import MAX_LABELS
-from ...modeling.kinds.cells import label_key, spelling
+from ...modeling.kinds.cells import is_blank, label_key, spelling
 from ...modeling.kinds.sentence.classification import Classification
 from ...modeling.kinds.sentence.labelled import LabelledKind
 from ...modeling.kinds.table import kind_of, sentence_kind_of
@@ -64,6 +64,8 @@ class SentenceExamples(Examples):
                 )
             kind.relevance(kind.new_outputs(0), np.zeros(0, dtype=int))
             query = require_column(task.query_column, rows.table.column_names, rows.place, "query_column")
+            if (blanks := self.labelled & np.array([is_blank(cell) for cell in texts_of(rows.table[query])])).any():
+                raise UsageError(f"{rows.place_of(int(blanks.argmax()))} has no {query!r}. Give every row its query.")
             self.extras["query"] = pa.array(text_hashes(batch for _, batch in rows.batches([query])))
 
     @classmethod

@@ -1,7 +1,7 @@
 """A sentence task's logits, as scores and calibration."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -42,7 +42,13 @@ def _answer_metrics(said: np.ndarray, truths: np.ndarray, none_of_these: int) ->
     return {"coverage": float(is_answered.mean()), "answer_precision": precision} | bounds
 
 
+@dataclass
 class SentenceOutcome(Outcome):
+    def __post_init__(self) -> None:
+        if self.task.query_column and "query" not in self.examples.column_names:
+            metric = None if self.task.metric in RANKING_METRICS else self.task.metric
+            self.task = replace(self.task, query_column=None, metric=metric)
+
     @cached_property
     def kind(self) -> SentenceKind:
         return sentence_kind_of(self.task)

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from ...data.columns import ColumnChooser, holds_lists, label_columns, listed, lists_of
-from ...data.names import LABEL_NAMES, SURE_LABEL_NAMES, SURE_TEXT_NAMES
+from ...data.names import LABEL_NAMES, SURE_LABEL_NAMES, SURE_TEXT_NAMES, TEXT_NAMES
 from ...modeling.errors import UsageError, listing
 from ...modeling.kinds.cells import is_blank
 from ...modeling.kinds.tagging.tags import is_tag_name
-from ...modeling.kinds.words import WORD_LIST_NAMES
+from ...modeling.kinds.words import WORD_LIST_NAMES, reads_words
 from ...modeling.task import Task
 from .spans import marked_spans
 
@@ -68,14 +68,28 @@ class TaggingColumns(ColumnChooser):
         ]
         if task.label_column or named:
             return len(named) == 1 and (self._holds_spans(named[0]) or self._holds_tags(named[0]))
-        return not self._first(sorted(LABEL_NAMES - {*_TAG_NAMES, *SURE_LABEL_NAMES, "intent"})) and bool(
-            self._tag_columns(task)
+        # A text with a class column is a classifier's, whatever else has been marked in it.
+        has_class = self._first(sorted(LABEL_NAMES - {*_TAG_NAMES, *SURE_LABEL_NAMES})) and self._plain_text()
+        return not has_class and bool(self._tag_columns(task))
+
+    def _plain_text(self) -> str | None:
+        return self._first(sorted(TEXT_NAMES))
+
+    def input_texts(self, task: Task) -> list[str]:
+        """Offsets into a text are of more use than those into its joined words."""
+        return listed(self._first(sorted(SURE_TEXT_NAMES)) if reads_words(task) else None) or super().input_texts(task)
+
+    def _texts(self, task: Task, strict: bool) -> list[str]:
+        """Spans count in a text, and tags in words, whichever the task was trained on."""
+        return (
+            self._unnamed_texts(replace(task, text_columns=None), [], strict)
+            if reads_words(task)
+            else super()._texts(task, strict)
         )
 
     def _unnamed_texts(self, task: Task, saved: list[str], strict: bool) -> list[str]:
-        labels = label_columns(task) or self._tag_columns(task)
-        has_spans = any(self._holds_spans(name) for name in labels if name in self.names)
-        # A file to tag may have both, and then offsets into its text are what its user can use.
+        labels = [name for name in label_columns(task) if name in self.names] or self._tag_columns(task)
+        has_spans = any(self._holds_spans(name) for name in labels)
         if (words := self._words()) and not ((has_spans or not labels) and self._first(sorted(SURE_TEXT_NAMES))):
             return [words]
         return super()._unnamed_texts(replace(task, label_column=labels or None), saved, strict)

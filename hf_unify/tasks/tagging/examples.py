@@ -19,7 +19,7 @@ from ...data.tally import Tally
 from ...modeling.errors import UsageError, listing
 from ...modeling.kinds.cells import commonest_spellings, is_blank, label_key, spelling
 from ...modeling.kinds.tagging.kind import Tagging
-from ...modeling.kinds.tagging.tags import Tag, entities_of, parse_tags
+from ...modeling.kinds.tagging.tags import Tag, entities_of, is_outside, parse_tags
 from ...modeling.kinds.words import join_words, trimmed
 from ...modeling.task import Task
 from .spans import MarkedSpan, count_in_a_word, count_overlapping, marked_spans, placed
@@ -54,7 +54,10 @@ class TaggingExamples(Examples):
     def read(cls, task: Task, splits: dict[str, tuple[Rows, Columns]], source: Source) -> dict[str, Self]:
         (first, (rows, columns)), *others = splits.items()
         names = rows.class_names(columns.labels[0]) if columns.labels and not task.labels else None
-        main = cls(replace(task, labels=names) if names else task, rows, columns, source)
+        in_order = names or (None if task.open_labels or first != "train" else task.labels) or []
+        if names or (any(map(is_outside, in_order)) and not task.label_values):
+            task = replace(task, labels=in_order, label_values=list(map(str, range(len(in_order)))))
+        main = cls(task, rows, columns, source)
         if not main.labelled.any() and first != "test":
             raise no_labels(rows, columns)
         # Training gives a stock head our own way to read words, and may add to its tags.
@@ -80,6 +83,10 @@ class TaggingExamples(Examples):
                 (cell or []) if answer == "accept" else None
                 for cell, answer in zip(cells, texts_of(table["answer"]), strict=True)
             ]
+        if "Comments" in table.column_names and (count := sum(not cell for cell in cells)):
+            self.notes.append(
+                f"reads {count:,} rows without a span as having no entity; remove any that nobody has annotated"
+            )
         if seen := first_column(["annotator", "Comments"], table.column_names, self.rows.place):
             return [
                 [] if cell is None and mark is not None else cell
@@ -100,16 +107,18 @@ class TaggingExamples(Examples):
             return {name: tag._replace(type=types[label_key(tag.type)]) for name, tag in tags.items()}
         task, by_class = self.task, self.rows.class_names(self.columns.labels[0]) if names else None
         in_order = by_class or task.labels or []
-        values = None if by_class else task.label_values
-        numbered = dict(zip(values or map(str, range(len(in_order))), parse_tags(in_order).values(), strict=False))
+        # The order of tags that were worked out from names says nothing of any file's numbers.
+        values = (
+            list(map(str, range(len(in_order))))
+            if by_class or (Tagging(task).is_stock and not task.label_values)
+            else task.label_values
+        )
+        numbered = dict(zip(values or (), parse_tags(in_order).values(), strict=False))
         if unknown := sorted(names - numbered.keys()):
             raise UsageError(
                 f"The tags of {self.rows.place} are numbers, and nothing names {listing(unknown, 4)}. Set labels to "
                 "the tags in their order, such as [O, B-PER, I-PER]."
             )
-        if names and not by_class:
-            # Keeps the numbers' meaning, should the tags take a checkpoint's order.
-            self.task = replace(task, label_values=list(numbered))
         return numbered if names else {}
 
     def _of_tags(self, names: list[str], places: list[tuple[int, int]]) -> list[MarkedSpan]:

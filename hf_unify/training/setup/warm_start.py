@@ -19,7 +19,7 @@ from ...tasks.prepare import TaskFiles, prepare_tasks
 from ...tasks.sentence.label_cells import read_label_cells
 
 # These describe one run's files and loss, so a later run does not inherit them.
-_OF_ONE_RUN = ("text_columns", "label_column", "id_column", "choices_column", "weight", "class_weight")
+_OF_ONE_RUN = ("text_columns", "label_column", "id_column", "choices_column", "query_column", "weight", "class_weight")
 _OF_THE_LABELS = ("labels", "label_values", "label_descriptions", "positive_label", "ordered")
 
 
@@ -112,6 +112,8 @@ def prepare_from(
 
 def _with_saved_columns(task: Task, saved: Task, files: TaskFiles) -> Task:
     """With the checkpoint's column names, if the files have them."""
+    if saved.query_column and matching_columns(saved.query_column, files.first.table.column_names):
+        task = replace(task, query_column=task.query_column or saved.query_column)
     named = replace(
         task, text_columns=task.text_columns or saved.text_columns, label_column=task.label_column or saved.label_column
     )

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import UsageError, suggestion
+from ...errors import UsageError, listing, suggestion
 from ...task import Task
 from ..base import CellCounts
 from ..cells import Cell, label_key, parse_truth
 from .labelled import LabelledKind
 
 OF_ONE_CLASS = ("f1", "precision", "recall", "roc_auc")
-_NEGATION = re.compile(r"(not?|non|un)[\W_]*")
+_NEGATION = re.compile(r"(not?|non|un|ir)[\W_]*")
 _OPPOSITES = {"negative": False, "positive": True, "neg": False, "pos": True}
 # Where one label has this share of the rows, always giving it is too accurate for accuracy to judge a model.
 _DOMINANT_SHARE = 0.8
@@ -57,6 +57,8 @@ class SingleLabelKind(LabelledKind):
 
     def chosen_positive(self, training: CellCounts) -> int | None:
         if self.task.positive_label is None and len(self.labels) == 2 and stated_yes(self.labels) is None:
+            if self.task.query_column and training:
+                raise UsageError(f"Set positive_label to say which of {listing(self.labels)} marks a relevant row.")
             first = sum(count for cell, count in training.items() if self.find_label(cell) == 0)
             return 0 if 0 < first < _MINORITY_SHARE * sum(training.values()) else 1
         return self.positive

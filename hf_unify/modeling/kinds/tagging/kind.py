@@ -17,8 +17,8 @@ from ...task import Task
 from ...text.featurizer import Featurizer, TokenRows
 from ..base import MAX_LABELS, CellCounts, Kind, Record, Texts, TokenKind
 from ..cells import commonest_spellings, label_key
-from ..words import trimmed
-from .tags import OUTSIDE, Tag, TagSet, entities_of, is_tag_name, parse_tags
+from ..words import reads_words, trimmed
+from .tags import OUTSIDE, Tag, TagSet, entities_of, is_outside, parse_tags
 from .windows import IGNORED, TAGGED_COLUMNS, tagged_windows, token_tags, word_tokens
 
 # Marks a stock checkpoint's head, which reads the tokenizer's own words, and whose scheme may let I- open an entity.
@@ -53,6 +53,10 @@ class Tagging(TokenKind):
         return TagSet(self.labels)
 
     @property
+    def input_columns(self) -> list[str]:
+        return ["text"] if reads_words(self.task) else super().input_columns
+
+    @property
     def is_stock(self) -> bool:
         return self.task.head_options == _AS_STOCK
 
@@ -71,7 +75,9 @@ class Tagging(TokenKind):
         if len(given := parse_tags(self.labels)) < len(self.labels):
             raise UsageError("labels holds a tag more than once.")
         tags = [tag._replace(prefix="B") if tag == ("S", name) else tag for name, tag in given.items()]
-        names = [name if is_tag_name(name) else tag.name for name, tag in zip(given, tags, strict=True)]
+        names = [
+            tag.name if tag.type == name or is_outside(name) else name for name, tag in zip(given, tags, strict=True)
+        ]
         found = sorted(commonest_spellings(training, label_key).values()) if task.open_labels or not names else []
         types = {label_key(type_): type_ for type_ in reversed([*(tag.type for tag in tags if tag.type), *found])}
         wanted = [Tag(OUTSIDE, ""), *(Tag(prefix, type_) for type_ in reversed(types.values()) for prefix in "BI")]

@@ -10,6 +10,7 @@ from ..cells import label_key
 
 OUTSIDE = "O"
 _PREFIXED = re.compile(r"([BIESLUM])[-_](.+)|([BIES])", re.IGNORECASE | re.DOTALL)
+_OPENING = re.compile(r"[BISUbi][-_]|[BI]$")
 # BILOU and BMES are BIOES under other letters.
 _SYNONYMS = {"L": "E", "U": "S", "M": "I"}
 
@@ -36,10 +37,13 @@ def parse_tags(names: Iterable[str]) -> dict[str, Tag]:
     names = list(names)
     bare = "I" if any(map(is_outside, names)) else "S"
 
+    # Otherwise e-mail is a type, and not the end of a mail.
+    has_prefixes = any(map(_OPENING.match, names))
+
     def parse(name: str) -> Tag:
         if is_outside(name):
             return Tag(OUTSIDE, "")
-        if (match := _PREFIXED.fullmatch(name)) is None:
+        if not (has_prefixes and (match := _PREFIXED.fullmatch(name))):
             return Tag(bare, name)
         prefix = (match[1] or match[3]).upper()
         return Tag(_SYNONYMS.get(prefix, prefix), match[2] or "entity")
