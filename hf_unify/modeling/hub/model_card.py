@@ -64,7 +64,7 @@ def _task_section(task: Task) -> list[str]:
         "Range": f"{task.range[0]:g} to {task.range[1]:g}" if task.range and task.bounded else "",
         "Threshold": "" if task.threshold is None else f"{task.threshold:.4g}",
         "Longest input": f"{task.max_seq_length} tokens" + (" a window" if has_windows else ""),
-        "Answers null where it is unsure. The precision asked for, which only its scores can confirm": f"{task.min_precision:g}"
+        "It answers null when unsure. Precision asked for, which only scores can confirm": f"{task.min_precision:g}"
         if task.min_precision
         else "",
         "Answers null for": literal(task.unknown_label) if task.unknown_label else "",
