@@ -16,6 +16,7 @@ from hf_unify.cli.settings import parse_yaml
 from hf_unify.cli.sweep_plan import Sweep
 from hf_unify.modeling.kinds.table import KINDS
 from tests import tiny
+from tests.kinds.samples import SAMPLES
 
 TASKS = {
     "classification": {"label_column": "topic"},
@@ -23,6 +24,8 @@ TASKS = {
     "multi_label": {"label_column": "tags"},
     "regression": {"label_column": "match"},
     "span": {},
+    "tagging": {"text_columns": ["tokens"]},
+    "multiple_choice": {"text_columns": ["question", "other"]},
 }
 # A value for each key, or one for each kind. None stands for a value that is the wrong one for a kind.
 VALUES = {
@@ -36,8 +39,8 @@ VALUES = {
     "positive_label": {"classification": "sport", "binary": "0"},
     "ordered": True,
     "range": [-10, 10],
-    "metric": {"span": "exact", "regression": "mae"},
-    "max_seq_length": 12,
+    "metric": {"span": "exact", "regression": "mae", "tagging": "recall"},
+    "max_seq_length": {"tagging": 6, "multiple_choice": 8, None: 12},
     "weight": 0.0,
     "class_weight": {"classification": [1, 2, 3], "binary": [1, 3], "multi_label": [1, 2, 3, 4]},
     "positive_weight": 7.0,
@@ -71,6 +74,8 @@ ELSEWHERE = {
     "scored_as",
     "decimal_mark",
     "abstains",
+    *("choices_column", "query_column", "long_texts", "label_all_tokens"),
+    *("unknown_label", "min_precision", "sureness_weights"),
 }
 
 
@@ -80,7 +85,8 @@ def test_the_walk_has_every_key_and_kind():
 
 @pytest.mark.parametrize("kind", TASKS)
 def test_each_key_changes_the_outcome_or_is_refused(sentence_encoder, tmp_path, kind):
-    rows = pd.DataFrame(tiny.span_rows(12) if kind == "span" else tiny.sentence_rows(24))
+    rows = pd.DataFrame(SAMPLES[kind][0](12 if kind == "span" else 24))
+    rows = rows.assign(other="it was good") if kind == "multiple_choice" else rows
     base = {"max_seq_length": 20} if kind == "span" else {"text_columns": ["text", "other"]}
 
     def outcome(architecture, **keys):
@@ -93,7 +99,7 @@ def test_each_key_changes_the_outcome_or_is_refused(sentence_encoder, tmp_path, 
             save_strategy="no",
             architecture=architecture,
         )
-        task = Task("task", kind, **TASKS[kind] | base | keys)
+        task = Task("task", kind, **base | TASKS[kind] | keys)
         trainer = UnifyTrainer(sentence_encoder, args, [(task, Source(rows, validation_fraction=0))])
         trainer.train()
         scores = {
@@ -209,7 +215,16 @@ def test_advice_on_long_texts_can_be_followed(cli, encoder_folder, tmp_path):
     path = tiny.write_csv(
         tmp_path / "long.csv", [{"text": f"{at} " + "soup " * 200, "label": at % 2} for at in range(4)]
     )
-    command = ("check", "--train_file", path, "--model_name_or_path", encoder_folder(), "--max_seq_length")
+    command = (
+        "check",
+        "--train_file",
+        path,
+        "--model_name_or_path",
+        encoder_folder(),
+        "--long_texts",
+        "start",
+        "--max_seq_length",
+    )
     assert "Raise max_seq_length" in cli(*command, 64).out
     assert "Choose an encoder for longer texts" in cli(*command, 4096).out
 

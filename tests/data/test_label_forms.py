@@ -169,9 +169,9 @@ def test_listed_spellings_stay_apart_and_merged_ones_are_shown(labelled, prepare
 
 @pytest.mark.parametrize("name", ["rows.jsonl", "rows.csv", "frame"])
 def test_a_containers_printed_form_is_never_a_text(prepare, tmp_path, name):
-    for key, value in (("tokens", ["a", "b"]), ("text", {"en": "a"})):
+    for key, value in (("text", ["a", "b"]), ("text", {"en": "a"})):
         rows = [{key: value, "ner_tags": [0, at]} for at in range(3)]
-        with pytest.raises(UsageError, match=r"lists, objects or bytes.*tagging"):
+        with pytest.raises(UsageError, match=r"lists, objects or bytes.*tokens"):
             prepare(pd.DataFrame(rows) if name == "frame" else write_rows(tmp_path / name, rows))
 
 
@@ -269,7 +269,7 @@ def test_printed_forms_that_could_pass_for_others(labelled, prepare, cells, expe
 
 def test_what_only_looks_like_labels_or_thousands_is_refused(labelled, prepare):
     with pytest.raises(UsageError, match="kind: tagging"):
-        prepare(labelled(["['O', 'O', 'B-PER']", "['B-LOC']", "['O', 'B-LOC', 'O']"]))
+        prepare(labelled(["['O', 'O', 'B-PER']", "['B-LOC']", "['O', 'B-LOC', 'O']"]), kind="multi_label")
     with pytest.raises(UsageError, match="a mark for each label"):
         prepare(labelled(["[1, 0, 0]", "[Infinity, 0, 1]", "[0, 1, 0]"]))
     with pytest.raises(UsageError, match=r"line 3.*marks no thousands"):

@@ -241,3 +241,10 @@ def test_an_export_whose_tokenizer_reads_spaces_says_so(cli, encoder_folder, tag
     assert cli("train", "--model_name_or_path", encoder_folder("roberta"), *flags).status == 0
     assert "reads spaces" in cli("export", tmp_path / "a", tmp_path / "b", "--stock").out
     assert "reads spaces" not in cli("export", tagger, tmp_path / "c", "--stock").out
+
+
+@pytest.mark.parametrize(("all_tokens", "expected"), [(True, [1, 2, 2, 0, 0]), (False, [1, -100, -100, 0, -100])])
+def test_a_words_further_tokens_go_on_with_its_entity_or_have_no_tag(all_tokens, expected):
+    kind = Tagging(Task("t", "tagging", labels=BIO, label_all_tokens=all_tokens))
+    windows = kind.tokenize(Featurizer(tiny.wordpiece()), ["xyz qq"], None, [[{"start": 0, "end": 2, "label": "a"}]])
+    assert windows["target"] == [[-100, *expected, -100]]
