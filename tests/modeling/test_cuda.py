@@ -44,7 +44,7 @@ def model(request, encoder_folder):
 
 
 def loss_of(model, task, device):
-    tokens = model.featurizer.pad(model.sequences(task, model.featurizer.rows(TEXTS, None, 64))).to(device)
+    tokens = model.featurizer.pad(model.sequences(task, model.featurizer.rows(TEXTS, None, 64))[0]).to(device)
     asked = list(range(len(task.labels))) if task.kind == "classification" else None
     return model(**tokens._asdict(), task=task.name, labels=to_device(LABELS[task.kind], device), asked=asked).loss
 
