@@ -131,7 +131,7 @@ def test_a_batch_that_evens_out_the_ranks_carries_no_weight(launch, cli, tmp_pat
 
 
 def test_only_the_first_rank_prints_results(launch):
-    assert launch[1].stdout.count("Metric") == len(SCENARIOS) + len(SIZES)
+    assert launch[1].stdout.count("Metric") == len([*SCENARIOS, *SIZES, "every_kind"])
 
 
 def test_sigterm_to_the_launcher_saves_first(launch):
