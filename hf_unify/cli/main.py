@@ -17,8 +17,11 @@ COMMANDS = {
     "train": "train, evaluate and predict, from a config or flags",
     "sweep": "train a grid or list of settings over seeds, and compare them",
     "check": "read a config's data and report on it; train nothing",
+    "audit": "list the training rows that are most likely mislabelled",
     "evaluate": "print a model's metrics on a labelled file",
     "predict": "write a model's answers for a file",
+    "serve": "answer requests over HTTP, from a checkpoint or an export",
+    "compress": "distil a model into a smaller, faster encoder",
     "export": "write a model for fast CPU inference, for `transformers serve`, or as a stock checkpoint",
     "score": "score SQuAD predictions as the official script does",
 }
