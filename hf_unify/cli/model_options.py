@@ -1,4 +1,4 @@
-"""The arguments that `evaluate` and `predict` share."""
+"""The arguments that `evaluate`, `predict` and `serve` share."""
 
 import argparse
 from typing import TYPE_CHECKING, Any
@@ -18,17 +18,24 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def model_parser(command: str, description: str) -> argparse.ArgumentParser:
+def predictor_parser(command: str, description: str) -> argparse.ArgumentParser:
+    """The model, and how to run it."""
     parser = argparse.ArgumentParser(prog=f"hf-unify {command}", description=description)
     parser.add_argument(
         "model", metavar="MODEL", help="a folder or Hub id: one of ours, an export, or a stock checkpoint"
     )
-    parser.add_argument("file", metavar="FILE")
-    parser.add_argument("--task", help="needed only where the model has several")
     parser.add_argument("--precision", choices=("fp32", "bf16", "fp16"), help="default: the fastest that is native")
     parser.add_argument("--device", help="default: a GPU if there is one")
     parser.add_argument("--batch_size", type=positive, help="the most sequences in a pass; default: by their tokens")
     parser.add_argument("--trust_remote_code", action="store_true", help="run the code that the encoder brings")
+    return parser
+
+
+def model_parser(command: str, description: str) -> argparse.ArgumentParser:
+    """The model, and a file to run it on."""
+    parser = predictor_parser(command, description)
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--task", help="needed only where the model has several")
     task = parser.add_argument_group("in place of what the model saved")
     task.add_argument("--text_columns", nargs="+")
     task.add_argument("--label_column")
@@ -60,10 +67,15 @@ def task_overrides(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def load_predictor(options: argparse.Namespace) -> "Predictor":
+    """For a `model_parser`. A file that is missing is refused before the model is loaded."""
     from ..data.readers.files import require_path
     from ..data.readers.stream import paths_of
 
     require_path(paths_of(options.file)[0])
+    return predictor_of(options)
+
+
+def predictor_of(options: argparse.Namespace) -> "Predictor":
     from ..fast.process import keep_freed_memory, use_all_cores
     from ..inference.predictor import Predictor
 

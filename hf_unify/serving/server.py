@@ -1,0 +1,48 @@
+"""The server's life, from loading the model to the last answer."""
+
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import uvicorn
+
+from ..inference.predictor import Predictor
+from ..modeling.errors import UsageError
+from ..modeling.kinds.table import kind_of
+from .address import url_of
+from .app import build_app
+from .limits import Limits
+
+logger = logging.getLogger(__name__)
+
+
+def _warmed_up(predictor: Predictor) -> Predictor:
+    """A first answer compiles an export's graph and encodes the questions, and shows a model that cannot answer."""
+    tasks = [task for task in predictor.tasks.values() if predictor.model.is_trained(task)]
+    if not tasks:
+        raise UsageError("The model has no trained task, so it has nothing to serve. Train it first.")
+    for task in tasks:
+        kind = kind_of(task)
+        # A list passes for a text's words, and for its candidates.
+        predictor.answerer.records([task], *kind.texts_and_pairs([["a"], [["a"]]][: 1 + kind.takes_pairs]))
+    return predictor
+
+
+def serve(load: Callable[[], Predictor], listener: socket.socket, limits: Limits, api_key: str | None) -> None:
+    """Runs until SIGTERM or Ctrl-C, and then finishes the requests in hand."""
+    # The model is loaded on its own thread too. Each thread that runs torch gets a team of others, and a second team
+    # makes OpenMP put both to sleep between operations.
+    with ThreadPoolExecutor(1, "model") as model_thread:
+        predictor = model_thread.submit(lambda: _warmed_up(load())).result()
+        app = build_app(predictor, model_thread, limits, api_key)
+        # An access log would hold whatever a client puts into a URL.
+        server = uvicorn.Server(uvicorn.Config(app, access_log=False, log_level="warning", ws="none"))
+        # uvicorn raises the signal again when it is done, which would make a clean stop look like a kill.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        gc.freeze()
+        listener.listen()
+        logger.info("Serving %s at %s. Its API is described at /docs.", ", ".join(predictor.tasks), url_of(listener))
+        server.run([listener])
