@@ -15,6 +15,7 @@ from ..modeling.kinds.table import kind_of
 from .address import url_of
 from .app import build_app
 from .limits import Limits
+from .short_passes import speed_up_short_passes
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ def _warmed_up(predictor: Predictor) -> Predictor:
     tasks = [task for task in predictor.tasks.values() if predictor.model.is_trained(task)]
     if not tasks:
         raise UsageError("The model has no trained task, so it has nothing to serve. Train it first.")
+    speed_up_short_passes(predictor.model)
     for task in tasks:
         kind = kind_of(task)
         # A list passes for a text's words, and for its candidates.
