@@ -29,7 +29,7 @@ def _warmed_up(predictor: Predictor) -> Predictor:
     for task in tasks:
         kind = kind_of(task)
         # A list passes for a text's words, and for its candidates.
-        predictor.answerer.records([task], *kind.texts_and_pairs([["a"], [["a"]]][: 1 + kind.takes_pairs]))
+        predictor.answerer.records([task], *kind.texts_and_pairs([["a"], [["a"]]] if kind.takes_pairs else [["a"]]))
     return predictor
 
 

@@ -1,0 +1,1 @@
+"""Finding mislabelled training rows."""
