@@ -238,7 +238,7 @@ class ColumnChooser:
         return self.table.schema.metadata != NAMED_BY_A_ROW or not known.isdisjoint(map(name_key, self.names))
 
     def _guess_texts(self, task: Task) -> list[str]:
-        free = self._free([*label_columns(task), task.id_column, *SURE_LABEL_NAMES])
+        free = self._free([*label_columns(task), task.id_column, task.weight_column, *SURE_LABEL_NAMES])
         for pair in TEXT_PAIRS:
             if len(found := [name for key in pair for name in free if name_key(name) == key]) == 2:
                 return found
@@ -289,7 +289,7 @@ class ColumnChooser:
         return found
 
     def _guess_labels(self, task: Task, texts: list[str]) -> list[str]:
-        free = self._free([*texts, task.id_column, task.query_column])
+        free = self._free([*texts, task.id_column, task.query_column, task.weight_column])
         for keys in ({name_key(task.name)}, {"label"}, SURE_LABEL_NAMES):
             if len(found := [name for name in free if name_key(name) in keys]) == 1:
                 return found

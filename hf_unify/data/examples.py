@@ -13,7 +13,7 @@ from ..modeling.errors import UsageError, listing
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
 from .cache import cached_dataset, fingerprint
-from .columns import Columns, input_cells, texts_of
+from .columns import Columns, input_cells, listed, texts_of
 from .rows import Rows
 from .source import Source
 from .tally import Tally
@@ -39,7 +39,7 @@ class Examples(ABC):
         self.task, self.rows, self.columns, self.source = task, rows, columns, source
         self.notes: list[str] = []
         # Further columns of the examples, each with a cell for every row of the file.
-        self.extras: dict[str, pa.Array] = {}
+        self.extras: dict[str, pa.Array] = {} if rows.weights is None else {"weight": pa.array(rows.weights)}
 
     @classmethod
     def read(cls, task: Task, splits: dict[str, tuple[Rows, Columns]], source: Source) -> dict[str, Self]:
@@ -102,6 +102,11 @@ class Examples(ABC):
 
     def cut(self, chosen: np.ndarray, role: str, seed: int, tally: Tally) -> "Cut":
         """The examples among the rows that `chosen` marks. `tally` gets all that is left out."""
+        if self.rows.weights is not None and (blanks := self.labelled & np.isnan(self.rows.weights)).any():
+            raise UsageError(
+                f"{self.rows.place_of(int(blanks.argmax()))} has no weight in {self.task.weight_column!r}. "
+                "Give it one, or 0 to leave it out."
+            )
         if self.labelled.any():
             self._count(tally, "unlabelled", chosen & ~self.labelled)
         used = np.flatnonzero(self._usable(chosen, role, tally))
@@ -128,6 +133,7 @@ class Examples(ABC):
             self.task.query_column,
             self.task.choices_column,
             type(self).__name__,
+            *listed(self.task.weight_column),
         )
         key = fingerprint(
             "examples", self.rows.fingerprint, reading, self._target_key(role), used, made, list(self.extras)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from ..modeling.errors import UsageError
@@ -27,6 +28,14 @@ class Rows:
     fingerprint: str
     tally: Tally
     is_file: bool = False
+    # Of training rows with a `weight_column`. A blank cell gives NaN.
+    weights: np.ndarray | None = None
+    # Where rows were left out: all the file's rows, and marks on those that are here.
+    part_of: "tuple[Rows, np.ndarray] | None" = None
+
+    @property
+    def whole(self) -> "Rows":
+        return self.part_of[0] if self.part_of else self
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -11,6 +11,7 @@ from .cache import cached_table, fingerprint
 from .examples import Examples
 from .holdout import RowGroups, text_hashes
 from .names import require_column
+from .rows import Rows
 
 VALIDATION_FRACTION, FOLDS = 0.1, 5
 # A run with fewer rows than these, in all or for each label, would miss the held-out tenth.
@@ -35,6 +36,23 @@ class FileSplit:
     note: str
     held_out: np.ndarray | None = None
     folds: np.ndarray | None = None
+
+    def for_rows(self, rows: Rows) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """`held_out` and `folds` for one task's rows, which may be only some of those that were split."""
+        held_out, folds = (
+            parts[rows.part_of[1]] if parts is not None and rows.part_of and len(parts) > len(rows) else parts
+            for parts in (self.held_out, self.folds)
+        )
+        return held_out, folds
+
+
+def _strata_among(rows: Rows, examples: Examples) -> np.ndarray:
+    """Those of `rows` that the task leaves out count as having no label."""
+    if len(rows) == len(examples.rows) or not examples.rows.part_of:
+        return examples.strata()
+    strata = np.full(len(rows), -1)
+    strata[examples.rows.part_of[1]] = examples.strata()
+    return strata
 
 
 def _is_small(examples: Examples, strata: np.ndarray, run_rows: int) -> bool:
@@ -61,12 +79,14 @@ def split_file(by_task: dict[str, Examples], rules: SplitRules, run_rows: int) -
     """
     sharing = [by_task[name] for name in sorted(by_task)]
     rows, source = sharing[0].rows, sharing[0].source
+    if any(examples.rows.fingerprint != rows.fingerprint for examples in sharing):
+        rows = rows.whole
     if len({examples.source.validation_fraction for examples in sharing}) > 1:
         names = listing(sorted(by_task))
         raise UsageError(f"The tasks {names} share {rows.place}, and so its split. Give them one validation_fraction.")
     together = sorted({tuple(names) for examples in sharing for names in _kept_together(examples)})
     texts = sorted(str((examples.columns.texts, examples.task.text_separator)) for examples in sharing)
-    strata = [examples.strata() for examples in sharing]
+    strata = [_strata_among(rows, examples) for examples in sharing]
     may_fold = source.validation_fraction is None and all(one.may_fold for one in sharing)
     is_small = rules.spares_small_files and any(
         _is_small(*task, run_rows) for task in zip(sharing, strata, strict=True)

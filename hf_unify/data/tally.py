@@ -16,6 +16,7 @@ _MEANINGS = {
     "not_accepted": "rows that were rejected or ignored, and so have no label",
     "disputed": "rows on which the annotators disagree, and which so have no label",
     "unlabelled": "rows without a label, left out of training and scoring",
+    "without_weight": "rows of weight 0, left out of training and scoring",
     "empty_texts": "rows with an empty text, kept",
     "over_cap": "rows beyond the most samples asked for, left out",
     "answers_moved": "answers whose start was wrong or missing, moved to where their text is",

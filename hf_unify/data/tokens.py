@@ -33,6 +33,8 @@ def tokenize(examples: Dataset, task: Task, featurizer: Featurizer, source: Sour
             texts = batch["text"].to_pylist()
             pairs = batch["text_pair"].to_pylist() if "text_pair" in batch.column_names else None
             rows = kind.tokenize(featurizer, texts, pairs, batch["target"].to_pylist())
+            if "weight" in batch.column_names:
+                rows["weight"] = batch["weight"].take(rows["example"]) if "example" in rows else batch["weight"]
             if "example" in rows:
                 rows["example"] = [part.start + number for number in rows["example"]]
             else:
@@ -51,6 +53,10 @@ def tokenize(examples: Dataset, task: Task, featurizer: Featurizer, source: Sour
 
 def column(dataset: Dataset, name: str) -> pa.ChunkedArray:
     return dataset.with_format("arrow")[:][name]
+
+
+def row_weights(dataset: Dataset) -> np.ndarray | None:
+    return column(dataset, "weight").to_numpy() if "weight" in dataset.column_names else None
 
 
 def token_stats(tokens: Dataset, task: Task, question_length: int) -> dict[str, Any]:

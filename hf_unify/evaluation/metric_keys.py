@@ -1,5 +1,6 @@
 """The metric keys of a run."""
 
+from math import isclose
 from statistics import fmean
 
 from ..data.glue import GLUE_METRICS
@@ -9,17 +10,30 @@ from ..modeling.task import Task
 from .outcomes import Outcome
 
 
-def named_metrics(
-    prefix: str, outcomes: dict[str, Outcome], metrics: dict[str, dict[str, float]], counted: list[str]
-) -> dict[str, float]:
-    """`<prefix>_<task>_<metric>`, and means over the `counted` tasks. A lone task's keys also stand bare."""
+def task_keys(prefix: str, outcomes: dict[str, Outcome], metrics: dict[str, dict[str, float]]) -> dict[str, float]:
+    """`<prefix>_<task>_<metric>`. A lone task's keys also stand bare."""
     named = {f"{prefix}_{task}_{key}": value for task, values in metrics.items() for key, value in values.items()}
-    counted = [task for task in counted if task in metrics] or list(metrics)
-    if not counted:
-        return named
     own_heads = [task for task in metrics if outcomes[task].task.name == task]
     if len(own_heads) == 1:
         named |= {f"{prefix}_{key}": value for key, value in metrics[own_heads[0]].items()}
+    return named
+
+
+def with_own_metrics(named: dict[str, float], own: dict[str, float]) -> dict[str, float]:
+    """A user's metric takes the place of one of the same name, whose interval then no longer applies."""
+    replaced = [key for key, value in own.items() if key in named and not isclose(value, named[key], rel_tol=1e-6)]
+    stale = {key + end for key in replaced for end in ("_low", "_high")}
+    return {key: value for key, value in named.items() if key not in stale} | own
+
+
+def named_metrics(
+    prefix: str, outcomes: dict[str, Outcome], metrics: dict[str, dict[str, float]], counted: list[str]
+) -> dict[str, float]:
+    """`<prefix>_<task>_<metric>`, and means over the `counted` tasks."""
+    named = task_keys(prefix, outcomes, metrics)
+    counted = [task for task in counted if task in metrics] or list(metrics)
+    if not counted:
+        return named
     marks, lows, highs = zip(*(_marks(outcomes[task], metrics[task]) for task in counted), strict=True)
     # Tasks may share their rows, and so their luck. The means of their intervals' ends hold also then.
     means = {

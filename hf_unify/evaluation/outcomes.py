@@ -112,6 +112,11 @@ class Outcome(ABC):
         """With many labels, all the records at once would take gigabytes."""
         yield slice(None), self.records()
 
+    def predictions_and_labels(self) -> tuple[Any, Any]:
+        """Those of the labelled rows, for a metric of the user's own."""
+        records = self.records()
+        return [records[row]["prediction"] for row in self.labelled], [self.targets[row] for row in self.labelled]
+
     @abstractmethod
     def metrics(self) -> dict[str, float]:
         """With the main metric's interval, `loss`, and `baseline`: the main metric of the commonest answer."""

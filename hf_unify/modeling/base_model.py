@@ -202,7 +202,11 @@ class UnifyModel(PortableModel):
     def set_task(self, task: Task) -> None:
         """Adds or replaces a task's description, in the config too. It builds no head."""
         self.tasks[task.name] = self.resolve(task)
-        self.config.tasks = [task.to_dict() for task in self.tasks.values()]
+        # Row weights belong to one run's file, so no checkpoint names their column.
+        self.config.tasks = [
+            {key: value for key, value in task.to_dict().items() if key != "weight_column"}
+            for task in self.tasks.values()
+        ]
 
     def resolve(self, task: Task) -> ResolvedTask:
         return resolve(as_of_format(task, self.config.format_version), longest_input(self.config.encoder_config))
@@ -242,8 +246,12 @@ class UnifyModel(PortableModel):
     def sequences(self, task: Task, rows: TokenRows, phrasing: int = 0) -> tuple[list[Joined], list[int] | None]:
         return kind_of(task).sequences(self.featurizer, rows, self.prefixes(task, phrasing))
 
+    def scores_by_question(self, task: Task) -> bool:
+        """Whether each logit is trained as the answer to a yes-or-no question of its own."""
+        return False
+
     def loss(self, task: Task, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        return kind_of(task).loss(logits.float(), labels, by_question=False)
+        return kind_of(task).loss(logits.float(), labels, self.scores_by_question(task))
 
     def score(
         self, task: Task, features: torch.Tensor, mask: torch.Tensor | None = None, **question_inputs: Any

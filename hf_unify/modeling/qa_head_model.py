@@ -74,10 +74,9 @@ class QAHeadModel(ModelWithPipelines):
             summaries.append(encode(self.encoder, tokens, "summary", focus))
         return torch.cat(summaries)
 
-    def loss(self, task: Task, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def scores_by_question(self, task: Task) -> bool:
         # Side by side, a text's questions can compete in a softmax, which learns many labels far better.
-        by_question = not self.shares_text or (kind_of(task).has_label_outputs and task.positive_weight is not None)
-        return kind_of(task).loss(logits.float(), labels, by_question)
+        return not self.shares_text or (kind_of(task).has_label_outputs and task.positive_weight is not None)
 
     def score(
         self, task: Task, features: torch.Tensor, mask: torch.Tensor | None = None, **question_inputs: Any

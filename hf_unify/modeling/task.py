@@ -53,6 +53,7 @@ class Task:
     scored_as: str | None = None
 
     weight: float | None = None
+    weight_column: str | None = field(default=None, kw_only=True)
     class_weight: list[float] | dict[str, float] | str | None = None
     positive_weight: float | None = None
     loss: str | None = None

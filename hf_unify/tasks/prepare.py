@@ -16,6 +16,7 @@ from ..data.rows import Rows, load_rows, load_splits
 from ..data.source import SPLITS, Data, Source
 from ..data.splitting import SplitRules, split_file
 from ..data.tally import Tally
+from ..data.weights import weighted_rows
 from ..modeling.errors import UsageError, listing
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
@@ -43,6 +44,8 @@ class TaskFiles:
         found: dict[str, tuple[Rows, Columns]] = {}
         for split in splits or self.splits:
             rows = self.splits[split]
+            if split == "train" and task.weight_column is not None:
+                rows = weighted_rows(rows, task.weight_column, self.source)
             chooser, saved = self.chooser(task, rows), label_columns(task)
             texts = chooser.texts(task, strict=True)
             unlabelled = split == "test" and saved and not any(matching_columns(name, chooser.names) for name in saved)
@@ -52,6 +55,10 @@ class TaskFiles:
                     f"{rows.place} has no label column beside {listing(texts)}; its columns are "
                     f"{listing(chooser.names)}. Add one or set label_column, or set delimiter if the columns were not "
                     "told apart."
+                )
+            if task.weight_column is not None and matching_columns(task.weight_column, texts + labels):
+                raise UsageError(
+                    f"{task.weight_column!r} is a text or the label of {rows.place}. Correct weight_column."
                 )
             id_column = chooser.id(task, texts + labels, strict=not found and split != "test")
             columns = Columns(texts, labels, id_column)
@@ -74,9 +81,9 @@ def prepare_tasks(pairs: Iterable[tuple[Task, Source | TaskFiles]], seed: int | 
     by_file: dict[str, list[_Plan]] = {}
     for plan in plans:
         if plan.examples.keys() - {"test"} == {"train"} and plan.prepared.source.validation_fraction != 0:
-            by_file.setdefault(plan.examples["train"].rows.fingerprint, []).append(plan)
+            by_file.setdefault(plan.examples["train"].rows.whole.fingerprint, []).append(plan)
     training = [plan.examples["train"] for plan in plans if "train" in plan.examples]
-    run_rows = sum({examples.rows.fingerprint: int(examples.labelled.sum()) for examples in training}.values())
+    run_rows = sum({examples.rows.whole.fingerprint: int(examples.labelled.sum()) for examples in training}.values())
     for sharing in by_file.values():
         _split_together(sharing, rules, run_rows)
     return [_cut(plan, rules.seed) for plan in plans]
@@ -133,8 +140,9 @@ def _split_together(plans: list[_Plan], rules: SplitRules, run_rows: int) -> Non
     split = split_file({plan.prepared.task.name: plan.examples["train"] for plan in plans}, rules, run_rows)
     for plan in plans:
         examples = plan.examples["train"]
-        if split.held_out is None or (split.held_out & examples.labelled).any():
-            plan.held_out, plan.folds = split.held_out, split.folds
+        held_out, folds = split.for_rows(examples.rows)
+        if held_out is None or (held_out & examples.labelled).any():
+            plan.held_out, plan.folds = held_out, folds
             plan.prepared.notes.append(split.note)
         else:
             plan.prepared.notes.append(

@@ -39,6 +39,7 @@ class TaskBatches(torch.utils.data.Dataset[dict[str, Any]]):
             "host_labels": labels.numpy(),
             "weight": plan.weight * task.weight,
             "update_weight": sum(share * self.tasks[name].weight for name, share in plan.update_shares.items()),
+            "row_weights": torch.tensor(rows["weight"]) if "weight" in rows else None,
             "phrasing": phrasing,
             "seed": plan.seed,
             "rows": np.array(plan.rows),

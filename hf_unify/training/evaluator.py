@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from time import time
+from typing import Any
 
 import numpy as np
 from accelerate.utils import gather_object
@@ -13,12 +14,13 @@ from transformers.trainer_utils import IntervalStrategy, SaveStrategy, speed_met
 
 from ..data.prepared import PreparedTask
 from ..data.tokens import column, tokenize
-from ..evaluation.metric_keys import check_best_metric, named_metrics
+from ..evaluation.metric_keys import check_best_metric, named_metrics, task_keys, with_own_metrics
 from ..evaluation.outcomes import Outcome, ScoredRows, model_outputs
+from ..evaluation.own_metrics import own_metrics
 from ..evaluation.training_rows import TrainingRows
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
-from ..modeling.errors import UsageError
+from ..modeling.errors import UsageError, require_choice
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import ResolvedTask
 from ..tasks.families import outcome_class
@@ -46,7 +48,7 @@ def _telling_rows(data: PreparedTask) -> int:
     return int(min(len(rows), _RARE_ROW_WORTH * (counts.sum() - counts.max())))
 
 
-def settle_evaluation(args: UnifyTrainingArguments, prepared: Preparation) -> None:
+def settle_evaluation(args: UnifyTrainingArguments, prepared: Preparation, has_own_metrics: bool) -> None:
     """Turns off what the run has too few validation rows for."""
     validated = [prepared.data[name].task for name in prepared.split("validation")]
     for name in prepared.shares if not prepared.is_trial else ():
@@ -62,7 +64,8 @@ def settle_evaluation(args: UnifyTrainingArguments, prepared: Preparation) -> No
         args.load_best_model_at_end, args.metric_for_best_model = False, None
         args.save_strategy = SaveStrategy.EPOCH if args.save_strategy == "best" else args.save_strategy
     elif args.metric_for_best_model:
-        check_best_metric(args.metric_for_best_model, validated)
+        if not has_own_metrics:
+            check_best_metric(args.metric_for_best_model, validated)
         fewest = min((_telling_rows(prepared.data[name]) for name in prepared.shares), default=0)
         is_open = args.recipe == "auto" and args.left_open >= _CHOICE_SETTINGS and args.save_strategy != "best"
         if is_open and fewest < _ROWS_THAT_CHOOSE:
@@ -72,8 +75,14 @@ def settle_evaluation(args: UnifyTrainingArguments, prepared: Preparation) -> No
 class Evaluator:
     """Every rank calls each method, runs its part of the rows, and gets the outputs of all."""
 
-    def __init__(self, model: UnifyModel, prepared: Preparation, args: UnifyTrainingArguments) -> None:
-        self.model, self.prepared, self.args = model, prepared, args
+    def __init__(
+        self,
+        model: UnifyModel,
+        prepared: Preparation,
+        args: UnifyTrainingArguments,
+        metric_functions: dict[str, Callable[..., Any]],
+    ) -> None:
+        self.model, self.prepared, self.args, self.metric_functions = model, prepared, args, metric_functions
         # While the encoder is frozen, encoded questions stay valid.
         self.frozen_answerer = Answerer(model, args.precision, args.per_device_eval_batch_size)
         # Whether training has begun, and the rows that the model will then be trained on.
@@ -168,7 +177,20 @@ class Evaluator:
         # Tasks that were not trained stay out of the overall score, so that they choose no checkpoint.
         named = named_metrics(prefix, outcomes, metrics, counted=list(self.prepared.shares))
         named |= stock_keys(named, list(outcomes))
+        own = {name: self._own_metrics(name, outcomes[name]) for name in metrics}
+        named = with_own_metrics(named, task_keys(prefix, outcomes, own))
         return named | speed_metrics(prefix, started, num_samples=rows) | {f"{prefix}_samples": rows}
+
+    def _own_metrics(self, name: str, outcome: Outcome) -> dict[str, float]:
+        function = self.metric_functions.get(name) or self.metric_functions.get(outcome.task.name)
+        return {} if function is None else own_metrics(function, outcome.with_task(self.task(name)))
+
+    def require_best_metric(self, outcomes: dict[str, Outcome], metrics: dict[str, float]) -> None:
+        """Only an evaluation shows the names of the user's own metrics."""
+        wanted = self.args.metric_for_best_model
+        if wanted and self.metric_functions and outcomes.keys() >= self.prepared.split("validation").keys():
+            known = [key.removeprefix("eval_") for key in metrics]
+            require_choice("metric_for_best_model", wanted.removeprefix("eval_"), known)
 
     def score_start(self) -> None:
         """Forgets an earlier training's scores, and takes those of the tasks that the checkpoint already answers."""

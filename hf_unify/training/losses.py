@@ -9,8 +9,12 @@ from accelerate.utils import gather_object
 from ..modeling.errors import UsageError
 
 
-def _diverged(what: str, step: int, *tasks: str) -> UsageError:
-    return UsageError(
+class Diverged(UsageError):
+    """Ends a run, but only one trial of a search."""
+
+
+def _diverged(what: str, step: int, *tasks: str) -> Diverged:
+    return Diverged(
         f"The {what} is not finite at step {step}, on task {' or '.join(map(repr, dict.fromkeys(tasks)))}. "
         "The last checkpoint stands. Train again with a lower learning_rate, or with bf16: false."
     )

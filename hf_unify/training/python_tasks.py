@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -19,6 +19,8 @@ from .training_args import UnifyTrainingArguments
 
 # A Dataset, a DataFrame or a file, or a mapping of those by task.
 TaskDatasets = Any
+# One function for all tasks, or some by task.
+TaskFunctions = Callable[..., Any] | Mapping[str, Callable[..., Any]] | None
 
 
 def own_arguments(
@@ -31,9 +33,9 @@ def own_arguments(
         raise UsageError(
             f"model is a {type(model).__name__}. Pass its name, or MultiHeadModel.from_encoder(encoder, tasks)."
         )
-    for name in ("model_init", "data_collator", "compute_metrics", "compute_loss_func"):
+    for name in ("model_init", "data_collator", "preprocess_logits_for_metrics"):
         if trainer_options.get(name) is not None:
-            raise UsageError(f"UnifyTrainer has its own model, batches, metrics and losses, and takes no {name}.")
+            raise UsageError(f"UnifyTrainer builds its own models and batches, and takes no {name}. Remove it.")
     args = copy.copy(args)
     if isinstance(model, str | os.PathLike):
         args.model_name_or_path, args.left_open = os.fspath(model), args.left_open - {"model_name_or_path"}
@@ -54,6 +56,13 @@ def by_task(data: TaskDatasets, names: list[str]) -> dict[str, Any]:
     for name in data:
         require_choice("task", name, names)
     return dict(data)
+
+
+def functions_by_task(option: str, given: TaskFunctions, names: list[str]) -> dict[str, Callable[..., Any]]:
+    functions = by_task(given, names)
+    if not all(map(callable, functions.values())):
+        raise UsageError(f"{option} must be a function, or a mapping from the names of tasks to functions.")
+    return functions
 
 
 def _pair(entry: Any) -> tuple[Task, Source]:

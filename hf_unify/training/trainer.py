@@ -3,7 +3,7 @@
 import copy
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from pathlib import Path
 from statistics import fmean
@@ -16,13 +16,21 @@ import torch
 from accelerate.utils import gather_object
 from huggingface_hub import CommitInfo
 from torch.utils.data import DataLoader
-from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase, PrinterCallback, get_scheduler, set_seed
+from transformers import (
+    EarlyStoppingCallback,
+    PreTrainedTokenizerBase,
+    PrinterCallback,
+    TrainerCallback,
+    get_scheduler,
+    set_seed,
+)
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK, TRAINER_STATE_NAME
+from transformers.trainer_utils import BestRun
 
 from ..data.source import Source
 from ..fast.process import keep_freed_memory, use_all_cores
 from ..modeling.base_model import UnifyModel
-from ..modeling.errors import UsageError
+from ..modeling.errors import UsageError, require_choice
 from ..modeling.hub.card_file import write_card
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.table import kind_of
@@ -39,7 +47,7 @@ from .losses import LossLog
 from .negatives import negative_samplers
 from .overrides import TrainerOverrides
 from .progress import Progress
-from .python_tasks import TaskDatasets, own_arguments, task_pairs
+from .python_tasks import TaskDatasets, TaskFunctions, functions_by_task, own_arguments, task_pairs
 from .recipe.contrastive import features_given_to
 from .recipe.steps import Recipe
 from .sampler import TaskBatchSampler
@@ -47,6 +55,7 @@ from .setup.feature_cache import cache_features
 from .setup.model_setup import model_to_train
 from .setup.preparation import Preparation, prepare
 from .training_args import UnifyTrainingArguments, refusing_settings
+from .tuning.task_losses import TaskLosses
 from .uploads import Uploader, card_metadata
 
 logger = logging.getLogger(__name__)
@@ -59,6 +68,7 @@ class UnifyTrainer(TrainerOverrides):
 
     `model` is one of our models, or an encoder's name; by default `args.model_name_or_path`. `tasks` are `Task`s, whose
     rows are in `train_dataset` and `eval_dataset` under their names, or `(Task, Source)` pairs; by default the model's.
+    `compute_metrics` and `compute_loss_func` are as Trainer's, and either may be a mapping by task.
     """
 
     # Whether `train` saves the model in `output_dir`, which it then does before anything else can fail.
@@ -72,6 +82,9 @@ class UnifyTrainer(TrainerOverrides):
         train_dataset: TaskDatasets = None,
         eval_dataset: TaskDatasets = None,
         processing_class: PreTrainedTokenizerBase | None = None,
+        *,
+        compute_metrics: TaskFunctions = None,
+        compute_loss_func: TaskFunctions = None,
         **trainer_options: Any,
     ) -> None:
         args = own_arguments(args or UnifyTrainingArguments(), model, trainer_options, type(self) is not UnifyTrainer)
@@ -83,10 +96,17 @@ class UnifyTrainer(TrainerOverrides):
             keep_freed_memory()
 
         if not isinstance(tasks, Preparation):
-            tasks = prepare(args, task_pairs(args, given, tasks, train_dataset, eval_dataset), given, processing_class)
+            tasks = task_pairs(args, given, tasks, train_dataset, eval_dataset)
+        # What each trial of a search starts from, before this run fills in what was left open.
+        functions: dict[str, Any] = {"compute_metrics": compute_metrics, "compute_loss_func": compute_loss_func}
+        self._inputs = given, copy.copy(args), tasks, processing_class, trainer_options | functions
+        if not isinstance(tasks, Preparation):
+            tasks = prepare(args, tasks, given, processing_class)
             logger.info(format_report(tasks.report, short=True))
         self.prepared, args.model_name_or_path = tasks, tasks.start_name
-        settle_evaluation(args, tasks)
+        metric_functions = functions_by_task("compute_metrics", compute_metrics, list(tasks.data))
+        loss_functions = functions_by_task("compute_loss_func", compute_loss_func, list(tasks.shares or tasks.data))
+        settle_evaluation(args, tasks, bool(metric_functions))
         self.unify_model = built = model_to_train(args, tasks, given)
         if has_own_optimizer and built is not given:
             raise UsageError(
@@ -97,7 +117,11 @@ class UnifyTrainer(TrainerOverrides):
         with refusing_settings():
             super().__init__(built, args, **trainer_options)
 
-        self.evaluator, self.store = Evaluator(built, tasks, args), CheckpointStore(built, tasks, args)
+        self.evaluator, self.store = (
+            Evaluator(built, tasks, args, metric_functions),
+            CheckpointStore(built, tasks, args),
+        )
+        self.task_losses = TaskLosses(built, list(tasks.shares), args.label_smoothing_factor, loss_functions)
         if args.freeze_encoder and args.cache_features and tasks.shares and not tasks.is_trial:
             cache_features(self.evaluator.frozen_answerer, tasks, args)
         self.recipe = Recipe(built, tasks, args)
@@ -167,6 +191,8 @@ class UnifyTrainer(TrainerOverrides):
         """First scores the tasks that will train on all their rows, as the model knows none of those yet."""
         model, prepared, evaluator = self.unify_model, self.prepared, self.evaluator
         scores_folds, by_probe = bool(prepared.folded) and not evaluator.has_begun, self.recipe.scores_by_probe
+        # A probe would not show what a loss of the user's own does.
+        by_probe &= not self.task_losses.functions
         evaluator.fold_outcomes = {}
         if scores_folds and not by_probe:
             evaluator.fold_outcomes = trial_outcomes(model, prepared, self.recipe.trial_folds, self._trial_logits)
@@ -183,11 +209,55 @@ class UnifyTrainer(TrainerOverrides):
                 copy.deepcopy(self.unify_model),
                 trial_arguments(self.args, folder),
                 trial_preparation(self.prepared, fold),
+                compute_loss_func=self.task_losses.functions,
                 optimizer_cls_and_kwargs=self.optimizer_cls_and_kwargs,
             )
             trial.interrupts = self.interrupts
             trial.train()
             return {name: outcome.outputs for name, outcome in trial.evaluator.outcomes("test").items()}
+
+    def hyperparameter_search(
+        self,
+        hp_space: Callable[[Any], dict[str, Any]] | None = None,
+        compute_objective: Callable[[dict[str, float]], Any] | None = None,
+        n_trials: int = 20,
+        direction: str | list[str] | None = None,
+        backend: str | None = None,
+        **study_options: Any,
+    ) -> BestRun | list[BestRun]:
+        """Searches with Optuna, by default for the best `metric_for_best_model`. This trainer stays as it is."""
+        from .tuning.search import default_objective, search, space_around
+
+        given, args, _, _, options = self._inputs
+        require_choice("backend", backend or "optuna", ["optuna"])
+        if self.train_dataset is None or not (self.prepared.folded or self.prepared.split("validation")):
+            raise UsageError("A search needs training rows, and rows to score: give an eval_dataset, or hold some out.")
+        if args.world_size > 1 or any(options.get("optimizers", ())):
+            raise UsageError("A search runs in one process, and gives each trial a new optimizer of its own.")
+        if given is not None and self.evaluator.has_begun:
+            raise UsageError("This trainer has changed the model that the trials would start from. Search first.")
+        if compute_objective is None:
+            compute_objective, direction = default_objective(args, direction)
+        space = hp_space or space_around(self.args)
+        return search(
+            self._scores_with, args, space, compute_objective, direction or "minimize", n_trials, study_options
+        )
+
+    def _scores_with(self, args: UnifyTrainingArguments, callbacks: list[TrainerCallback]) -> dict[str, float]:
+        """The validation scores of this run, started anew with other arguments."""
+        given, _, tasks, tokenizer, options = self._inputs
+        options = options | {"callbacks": [*(options.get("callbacks") or ()), *callbacks]}
+        # A probe's scores would be the same for most settings.
+        args.left_open -= {"folds"}
+        # A copy keeps what a subclass has added, whatever its constructor takes.
+        trial = copy.copy(self)
+        UnifyTrainer.__init__(trial, copy.deepcopy(given), args, tasks, processing_class=tokenizer, **options)
+        if trial.prepared.split("validation"):
+            trial.train()
+            return trial.final_metrics
+        # Only the folds give scores, so the model for all the rows need not be trained.
+        outcomes = trial_outcomes(trial.unify_model, trial.prepared, trial.recipe.trial_folds, trial._trial_logits)
+        return trial.evaluator.score(outcomes, "eval", time())
 
     def _batch_sampler(self) -> TaskBatchSampler:
         args = self.args
@@ -234,7 +304,7 @@ class UnifyTrainer(TrainerOverrides):
     def compute_loss(self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, **_: Any) -> Any:
         inputs = dict(inputs)
         weight, seed, rows, labels = map(inputs.pop, ("weight", "seed", "rows", "host_labels"))
-        self.update_weight = inputs.pop("update_weight")
+        self.update_weight, row_weights = inputs.pop("update_weight"), inputs.pop("row_weights")
         task, negatives = self.unify_model.tasks[inputs["task"]], self.negatives.get(inputs["task"])
         if negatives is not None:
             marks = labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(len(negatives.hard_negatives))
@@ -246,9 +316,10 @@ class UnifyTrainer(TrainerOverrides):
             outputs = model(**inputs)
         if negatives is not None:
             negatives.observe(marks, outputs.logits)
-        self.losses.add(self.state.global_step + 1, task.name, outputs.loss, counts=weight > 0)
+        loss = self.task_losses(task, outputs, inputs["labels"], row_weights)
+        self.losses.add(self.state.global_step + 1, task.name, loss, counts=weight > 0)
         loss = weight * self.recipe.with_added_losses(
-            outputs.loss, task, features[0], inputs.get("parts"), labels, rows, seed
+            loss, task, features[0], inputs.get("parts"), labels, rows, row_weights, seed
         )
         return (loss, outputs) if return_outputs else loss
 
@@ -275,6 +346,8 @@ class UnifyTrainer(TrainerOverrides):
         else:
             outcomes = evaluator.outcomes("validation" if eval_dataset is None else eval_dataset)
         metrics = evaluator.score(outcomes, metric_key_prefix, started)
+        if self.is_in_train and eval_dataset is None:
+            evaluator.require_best_metric(outcomes, metrics)
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics

@@ -32,7 +32,6 @@ _POSITIVE = (
 _NEED_VALIDATION = ("eval_strategy", "eval_steps", "metric_for_best_model", "early_stopping_patience")
 # Trainer's options that our loss or our batches would silently ignore.
 _UNSUPPORTED = {
-    "label_smoothing_factor": 0.0,
     "train_sampling_strategy": "random",
     "auto_find_batch_size": False,
     "use_liger_kernel": False,
@@ -111,7 +110,7 @@ class UnifyTrainingArguments(TrainingArguments):
     logging_nan_inf_filter: bool = False
 
     def __post_init__(self) -> None:
-        self._check()
+        self.check()
         self.left_open = frozenset(
             field.name for field in fields(self) if isinstance(getattr(self, field.name), _Unnamed | None)
         )
@@ -144,7 +143,7 @@ class UnifyTrainingArguments(TrainingArguments):
                 "others' work. For CPU ranks, set use_cpu: true and launch with configs/accelerate/cpu_ranks.yaml."
             )
 
-    def _check(self) -> None:
+    def check(self) -> None:
         for name, options in (
             ("recipe", RECIPES),
             ("pooling", POOLINGS),
@@ -166,6 +165,10 @@ class UnifyTrainingArguments(TrainingArguments):
             raise UsageError("dataloader_persistent_workers has no effect without dataloader_num_workers. Remove it.")
         if (self.head_dropout or 0) >= 1:
             raise UsageError(f"head_dropout must be below 1, but is {self.head_dropout}.")
+        if not 0 <= self.label_smoothing_factor < 1:
+            raise UsageError(
+                f"label_smoothing_factor must be 0 or more and below 1, but is {self.label_smoothing_factor}."
+            )
         for name, default in _UNSUPPORTED.items():
             if getattr(self, name, default) != default:
                 raise UsageError(

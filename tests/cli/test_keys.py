@@ -74,7 +74,7 @@ ELSEWHERE = {
     "scored_as",
     "decimal_mark",
     "abstains",
-    *("choices_column", "query_column", "long_texts", "label_all_tokens"),
+    *("choices_column", "query_column", "long_texts", "label_all_tokens", "weight_column"),
     *("unknown_label", "min_precision", "sureness_weights"),
 }
 

@@ -276,7 +276,7 @@ def test_what_would_be_misread_or_ignored_is_refused(encoder_folder, tmp_path):
     unsettled = MultiHeadModel.from_encoder(encoder_folder(), [Task("topic", "classification", "text", "topic")])
     cases = {
         "splits of one data set": {"train_dataset": DatasetDict(train=rows, test=rows)},
-        "no compute_metrics": {"compute_metrics": dict},
+        "no data_collator": {"data_collator": dict},
         "from_encoder": {"model": unsettled.encoder},
         "your optimizer": {"model": unsettled, "optimizers": (torch.optim.SGD(unsettled.parameters()), None)},
     }

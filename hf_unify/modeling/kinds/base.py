@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from ..configuration import UnifyConfig
+from ..encoder.packing import MASKED
 from ..task import Task
 from ..text.featurizer import Featurizer, Joined, TokenRows
 from .cells import Cell
@@ -49,6 +50,8 @@ class Kind(ABC):
     takes_lists = False
     # Whether the head has an output for each label.
     has_label_outputs = False
+    # Whether its targets are classes, which label smoothing can soften.
+    takes_smoothing = True
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -136,6 +139,19 @@ class Kind(ABC):
     def loss(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
         """The mean loss of a batch. `by_question` says that each logit answers a yes-or-no question of its own."""
 
+    def row_losses(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        """(rows,): each row's `loss` as a batch of its own."""
+        return torch.vmap(lambda row, target: self.loss(row[None], target[None], by_question))(logits, targets)
+
+    def uniform_losses(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        """(rows,): the loss against a target that is spread evenly, which label smoothing mixes in."""
+        losses = -(uniform_targets(logits) * logits.log_softmax(1)).sum(1)
+        return losses.reshape(len(logits), -1).mean(1)
+
+    def as_stock_logits(self, logits: torch.Tensor) -> torch.Tensor:
+        """In the form that a function written for a transformers model expects."""
+        return logits
+
 
 class TokenKind(Kind):
     """A kind whose head scores each token. A long text becomes several windows, each a row of its own."""
@@ -153,6 +169,12 @@ class TokenKind(Kind):
     def check_head(self) -> None:
         """A head has no options unless a kind says so."""
 
+    def uniform_losses(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        if not self.has_label_outputs:
+            return super().uniform_losses(logits, targets, by_question)
+        has_label = targets >= 0
+        return -(logits.log_softmax(2).mean(2) * has_label).sum(1) / has_label.sum(1).clamp(min=1)
+
     @abstractmethod
     def window_outputs(
         self, logits: torch.Tensor, windows: TokenRows, featurizer: Featurizer, top_k: int
@@ -162,6 +184,12 @@ class TokenKind(Kind):
     @abstractmethod
     def records(self, outputs: list[list[np.ndarray]], texts: Texts, pairs: Texts | None, top_k: int) -> list[Record]:
         """The answers that users see. `outputs` has those of each text's windows."""
+
+
+def uniform_targets(logits: torch.Tensor) -> torch.Tensor:
+    """Equal shares along the second axis, without padding and the labels that were not asked about."""
+    is_scored = logits > MASKED / 2
+    return is_scored / is_scored.sum(1, keepdim=True)
 
 
 def by_example(outputs: Iterable[np.ndarray], examples: Iterable[int]) -> list[list[np.ndarray]]:

@@ -59,6 +59,10 @@ class SentenceOutcome(Outcome):
         logits = self.outputs if len(self.labelled) == len(self.outputs) else self.outputs[self.labelled]
         return logits, self.kind.references([self.targets[row] for row in self.labelled])
 
+    def predictions_and_labels(self) -> tuple[np.ndarray, np.ndarray]:
+        logits, references = self.scored
+        return self.kind.as_stock_logits(torch.tensor(logits)).numpy(), references.copy()
+
     def records(self) -> list[Record]:
         return [record for _, records in self.records_in_parts() for record in records]
 

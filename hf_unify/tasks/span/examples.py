@@ -99,6 +99,7 @@ class SpanExamples(Examples):
                 "text": texts_of(table[question].slice(row, 1))[0],
                 "text_pair": texts_of(table[context].slice(other, 1))[0],
                 "target": [],
+                "weight": None if self.rows.weights is None else float(self.rows.weights[row]),
             }
             for row, other in pairs
         ]

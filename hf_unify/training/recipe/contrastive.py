@@ -23,6 +23,7 @@ _HALF_WEIGHT_ROWS = 64
 _LEAST_WEIGHT = 0.25
 # With more labels than a batch has rows, few rows meet another of their label, and the loss does harm.
 _MOST_LABELS = 32
+_TINY = 1e-30
 
 
 def contrastive_weight(model: UnifyModel, task: ResolvedTask, rows: int) -> float:
@@ -42,11 +43,17 @@ def features_given_to(head: nn.Module) -> Iterator[list[torch.Tensor]]:
         yield given
 
 
-def contrastive_loss(features: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
-    """`features` is (rows, width). Each row should find the others of its class among the batch."""
+def contrastive_loss(
+    features: torch.Tensor, classes: torch.Tensor, weights: torch.Tensor | None = None
+) -> torch.Tensor:
+    """`features` is (rows, width). Each row should find the others of its class among the batch.
+
+    A row's weight counts both where it seeks and where it is found.
+    """
     unit = F.normalize(features.float(), dim=1)
     itself = torch.eye(len(unit), dtype=torch.bool, device=unit.device)
-    log_shares = (unit @ unit.T / _TEMPERATURE).masked_fill(itself, MASKED).log_softmax(1)
-    alike = (classes[:, None] == classes) & ~itself
-    counts = alike.sum(1)
-    return -((log_shares * alike).sum(1) / counts.clamp(min=1)).mean()
+    weights = unit.new_ones(len(unit)) if weights is None else weights.clamp(min=_TINY)
+    log_shares = (unit @ unit.T / _TEMPERATURE + weights.log()).masked_fill(itself, MASKED).log_softmax(1)
+    alike = ((classes[:, None] == classes) & ~itself) * weights
+    # A row whose only partners weigh next to nothing has as good as none.
+    return -(weights * ((log_shares - weights.log()) * alike).sum(1) / alike.sum(1).clamp(min=1)).mean()

@@ -5,7 +5,7 @@ import torch
 from datasets import Dataset
 
 from ...data.splitting import FEW_OF_A_LABEL, FOLDS
-from ...data.tokens import column, row_runs
+from ...data.tokens import column, row_runs, row_weights
 from ...modeling.answering import Answerer
 from ...modeling.base_model import UnifyModel
 from ...modeling.heads.sentence import QuestionScorer, meanings, pooled
@@ -64,6 +64,7 @@ def name_rows(model: UnifyModel, task: ResolvedTask, like: Dataset) -> Dataset:
     words, kind, labels = _label_words(task) or [], sentence_kind_of(task), task.labels
     targets = [kind.read_label(label) for label in labels] * (len(words) // len(labels))
     rows = model.featurizer.rows(words, None, task.max_seq_length) | {"target": targets}
+    rows |= {"weight": [1.0] * len(words)} if "weight" in like.column_names else {}
     return Dataset.from_dict(rows, like.features)
 
 
@@ -78,6 +79,7 @@ def _probe(answerer: Answerer, task: ResolvedTask, rows: Dataset, folds: np.ndar
     features = torch.stack(by_row).cpu()
     references = kind.references(column(rows, "target").take(chosen).to_pylist())
     targets = torch.tensor(references, dtype=kind.target_dtype)
+    weights = None if (of_all := row_weights(rows)) is None else torch.tensor(of_all[chosen])
 
     names = offsets = None
     label_count = len(task.labels)
@@ -89,7 +91,7 @@ def _probe(answerer: Answerer, task: ResolvedTask, rows: Dataset, folds: np.ndar
         names = pooled(torch.cat(named).float().cpu(), model.config.pooling).unflatten(0, (-1, label_count)).mean(0)
     if folds is None or not is_affordable:
         folds = np.full(len(chosen), -1) if names is None else random.permutation(len(chosen)) % FOLDS
-    return solve_probe(kind, pooled(features, model.config.pooling), targets, folds, names, offsets)
+    return solve_probe(kind, pooled(features, model.config.pooling), targets, folds, names, offsets, weights)
 
 
 def scores_by_probe(model: UnifyModel, task: ResolvedTask, prepared: Preparation) -> bool:

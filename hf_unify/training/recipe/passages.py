@@ -10,7 +10,7 @@ import numpy as np
 from datasets import Dataset
 from scipy import special, stats
 
-from ...data.tokens import column, row_runs
+from ...data.tokens import column, row_runs, row_weights
 from ...modeling.base_model import UnifyModel
 from ...modeling.kinds.sentence.single_label import SingleLabelKind
 from ...modeling.kinds.table import kind_of
@@ -74,7 +74,8 @@ def key_passages(model: UnifyModel, task: ResolvedTask, rows: Dataset, seed: int
     labels = column(rows, "target").take(counted).to_numpy()
     telling = _telling([np.unique(_phrases(ids)) for ids in texts], labels)
     room, passages = featurizer.room(task.max_seq_length, False, model.prefixes(task)), []
-    for ids, label in zip(texts, labels.tolist(), strict=True):
+    weights = row_weights(rows)
+    for row, ids, label in zip(counted, texts, labels.tolist(), strict=True):
         phrases = _phrases(ids)
         if len(ids) > room and (marks := np.isin(phrases, np.fromiter(telling[label], dtype=np.uint64))).any():
             place = int(np.nonzero(marks)[1][np.argmax([telling[label][one] for one in phrases[marks].tolist()])])
@@ -83,6 +84,7 @@ def key_passages(model: UnifyModel, task: ResolvedTask, rows: Dataset, seed: int
                 passage = _stretch(ids.tolist(), featurizer, place - int(random.integers(margin, size - margin)), size)
                 passages.append(
                     {"text_ids": passage, "length": len(passage) + featurizer.special_count(1), "target": label}
+                    | ({} if weights is None else {"weight": float(weights[row])})
                 )
     return Dataset.from_list(passages, rows.features) if passages else None
 

@@ -37,6 +37,7 @@ def solve_probe(
     folds: np.ndarray,
     names: torch.Tensor | None = None,
     offsets: torch.Tensor | None = None,
+    row_weights: torch.Tensor | None = None,
 ) -> Probe:
     """`features` is (rows, width), and `folds` has each row's fold, or -1.
 
@@ -64,17 +65,18 @@ def solve_probe(
         products = torch.einsum("rw,fnlw->frnl", inputs, priors + changes)
         return products if offsets is None else products + (offsets - mean_offsets)[:, None]
 
+    def loss_on(chosen: torch.Tensor, their_logits: torch.Tensor) -> torch.Tensor:
+        return kind.probe_loss(their_logits, targets[chosen], None if row_weights is None else row_weights[chosen])
+
     def loss(changes: torch.Tensor) -> torch.Tensor:
-        fit = kind.probe_loss(
-            logits(changes)[parts, rows].flatten(0, 1), targets[rows].repeat_interleave(len(priors), 0)
-        )
+        fit = loss_on(rows.repeat_interleave(len(priors)), logits(changes)[parts, rows].flatten(0, 1))
         return fit + changes.square().sum() / (2 * _INVERSE_PENALTY)
 
     [changes] = minimise(loss, priors.new_zeros(len(trains), *priors.shape), steps=_STEPS)
     solved, out_of_fold = logits(changes), inputs.new_zeros(len(inputs), kind.width)
     losses = torch.zeros(len(held), len(priors))
     for fold, marks in enumerate(held):
-        losses[fold] = torch.stack([kind.probe_loss(one, targets[marks]) for one in solved[fold, marks].unbind(1)])
+        losses[fold] = torch.stack([loss_on(marks, one) for one in solved[fold, marks].unbind(1)])
     for fold, marks in enumerate(held):
         # A fold has no say in the name weight that it is scored with.
         out_of_fold[marks] = solved[fold, marks, (losses.sum(0) - losses[fold]).argmin()]

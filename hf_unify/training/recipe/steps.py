@@ -157,13 +157,14 @@ class Recipe:
         parts: list[int] | None,
         labels: np.ndarray,
         rows: np.ndarray,
+        row_weights: torch.Tensor | None,
         seed: int,
     ) -> torch.Tensor:
         """`loss` is the task's own on the batch of `rows`, whose head has read `features`."""
         total, device = loss, self.args.device
         if weight := self.contrastive_weights.get(task.name):
             features = torch.stack([windows.mean(0) for windows in features.split(parts)]) if parts else features
-            total = total + weight * contrastive_loss(pooled(features, "mean"), to_device(labels, device))
+            total = total + weight * contrastive_loss(pooled(features, "mean"), to_device(labels, device), row_weights)
         if self.held_tasks is not None:
             with autocast(device, self.args.precision):
                 held = self.held_tasks.loss(read_rows(self.rows[task.name], rows.tolist()), task, seed)

@@ -20,6 +20,8 @@ def _idle_keys(task: Task, source: Source, data: PreparedTask, layout: str | Non
     kind, given = kind_of(data.task), replace(task, kind=data.task.kind)
     idle = dict.fromkeys(unused_keys(given), f"a {data.task.kind} task has no use for it")
     idle |= {key: reason for key, reason in kind.idle_keys(is_asked=bool(layout)).items() if getattr(given, key)}
+    if task.weight_column and trains and "train" not in data.origins:
+        idle["weight_column"] = "it has no training rows, and scores are not weighted"
     read = {option for origin in data.origins.values() for option in origin.file.rows.tally.options}
     reasons = {key: "none of its files has a form that it applies to" for key in _OF_A_READER if key not in read}
     if source.dataset_name is None and all(origin.file.rows.is_file for origin in data.origins.values()):

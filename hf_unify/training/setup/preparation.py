@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from ...data.prepared import PreparedTask
 from ...data.source import Source
 from ...data.splitting import SplitRules
-from ...data.tokens import column, token_stats, tokenize
+from ...data.tokens import column, row_weights, token_stats, tokenize
 from ...evaluation.training_rows import TrainingRows
 from ...modeling.base_model import UnifyModel, longest_input
 from ...modeling.errors import UsageError, listing, require_choice
@@ -160,8 +160,8 @@ def _for_rare_labels(task: Task, data: PreparedTask) -> Task:
     kind = kind_of(task)
     if not isinstance(kind, SingleLabelKind) or "train" not in data.splits:
         return task
-    targets = column(data.splits["train"], "target").to_numpy()
-    suited = kind.for_label_counts(np.bincount(targets, minlength=len(kind.labels)))
+    targets, weights = column(data.splits["train"], "target").to_numpy(), row_weights(data.splits["train"])
+    suited = kind.for_label_counts(*(np.bincount(targets, own, len(kind.labels)) for own in (None, weights)))
     if suited.metric != task.metric:
         data.notes.append(f"the main metric is {suited.metric}, as the commonest label alone is mostly accurate")
     if suited.class_weight != task.class_weight:

@@ -124,8 +124,10 @@ class SentenceKind(Kind):
         """Picks the rows whose label the head has an output for. Only those have a loss."""
         return slice(None)
 
-    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
         """The rows' summed loss for a linear probe: smooth, and on the scale of a log likelihood."""
+        if weights is not None:
+            return self.row_losses(logits, targets, by_question=False) @ weights
         return self.loss(logits, targets, by_question=False) * len(logits)
 
     def in_parts(self, rows: int) -> list[slice]:

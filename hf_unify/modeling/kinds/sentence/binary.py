@@ -82,6 +82,10 @@ class Binary(ThresholdedKind, SingleLabelKind):
         losses, weights = self.sigmoid_losses(logits[:, 0], targets), self.class_weight_tensor(logits)
         return (losses if weights is None else losses * weights[(targets > 0.5).long()]).mean()
 
+    def as_stock_logits(self, logits: torch.Tensor) -> torch.Tensor:
+        """One for each label, so that a softmax and an argmax work as for any classifier."""
+        return torch.cat([torch.zeros_like(logits), logits], dim=1)
+
     def window_weights(self, logits: torch.Tensor) -> torch.Tensor:
         return logits.abs()
 

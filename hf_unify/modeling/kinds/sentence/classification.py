@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from ...errors import UsageError
 from ...task import Task
-from ..base import CellCounts, Record
+from ..base import CellCounts, Record, uniform_targets
 from ..cells import Cell, label_key, parse_number
 from .calibration import MIN_ROWS, expected_calibration_error, fit_softmax, scaled
 from .single_label import OF_ONE_CLASS, SingleLabelKind
@@ -83,6 +83,9 @@ class Classification(SingleLabelKind):
         weights = self.class_weight_tensor(logits)
         # A plain mean, unlike torch's weighted one, makes the update independent of how rows are batched.
         return (losses if weights is None else losses * (targets @ weights if is_soft else weights[targets])).mean()
+
+    def uniform_losses(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        return self.row_losses(logits, uniform_targets(logits), by_question)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return scaled(self.task, logits).softmax(1).numpy()

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from ...encoder.packing import MASKED
 from ...errors import UsageError
 from ...task import Task
 from ..base import CellCounts, Record
@@ -33,6 +34,9 @@ class ThresholdedKind(LabelledKind):
         return F.binary_cross_entropy_with_logits(
             logits, answers.to(logits.dtype), pos_weight=positive_weight, reduction="none"
         )
+
+    def uniform_losses(self, logits: torch.Tensor, targets: torch.Tensor, by_question: bool) -> torch.Tensor:
+        return self.sigmoid_losses(logits, (logits > MASKED / 2) / 2).mean(1)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return scaled(self.task, logits).sigmoid().numpy()
@@ -96,8 +100,8 @@ class MultiLabel(ThresholdedKind):
         losses, weights = self.sigmoid_losses(logits, targets), self.class_weight_tensor(logits)
         return (losses if weights is None else losses * torch.where(targets > 0, weights, 1.0)).mean()
 
-    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return super().probe_loss(logits, targets) * self.width
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
+        return super().probe_loss(logits, targets, weights) * self.width
 
     def window_weights(self, logits: torch.Tensor) -> torch.Tensor:
         """A label that one window has, the text has."""

@@ -39,6 +39,7 @@ class Regression(SentenceKind):
     defaults = SentenceKind.defaults | {"loss": "l1", "bounded": True}
     keys = (*SentenceKind.keys, "range", "loss", "bounded", "decimal_mark", "query_column")
     problem_type = "regression"
+    takes_smoothing = False
 
     def as_in_stock_scripts(self) -> Task:
         task = super().as_in_stock_scripts()
@@ -92,10 +93,14 @@ class Regression(SentenceKind):
     def _reachable(self, targets: torch.Tensor) -> torch.Tensor:
         return targets.clamp(*self.task.ends) if self.task.bounded else targets
 
-    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def as_stock_logits(self, logits: torch.Tensor) -> torch.Tensor:
+        return self.values(logits)[:, None]
+
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor | None) -> torch.Tensor:
         targets = self._reachable(targets)
         spread = (targets - targets.median()).abs().mean().clamp(min=1e-12)
-        return _PROBE_LOSS_SCALE * F.huber_loss(self.values(logits) / spread, targets / spread, reduction="sum")
+        losses = F.huber_loss(self.values(logits) / spread, targets / spread, reduction="none")
+        return _PROBE_LOSS_SCALE * (losses.sum() if weights is None else losses @ weights)
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return self.values(torch.tensor(logits, dtype=torch.float64)).numpy()

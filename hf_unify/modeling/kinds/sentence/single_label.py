@@ -63,13 +63,14 @@ class SingleLabelKind(LabelledKind):
             return 0 if 0 < first < _MINORITY_SHARE * sum(training.values()) else 1
         return self.positive
 
-    def for_label_counts(self, counts: np.ndarray) -> Task:
+    def for_label_counts(self, counts: np.ndarray, row_weights: np.ndarray) -> Task:
+        """`row_weights` has the summed weight of each label's rows. A label that they lift needs no second lift."""
         task, shares = self.task, counts / counts.sum()
         if task.metric is None and not task.query_column and shares.max() >= _DOMINANT_SHARE:
             seeks_the_rare_one = len(counts) == 2 and self.positive != shares.argmax()
             task = replace(task, metric="f1" if seeks_the_rare_one else "macro_f1")
         # Left alone, the loss is lowest for a model that hardly ever gives a rare label.
-        weights = (_RARE * counts.mean() / counts.clip(min=1)).clip(1, _HEAVIEST)
+        weights = (_RARE * counts.mean() / np.maximum(counts, row_weights).clip(min=1)).clip(1, _HEAVIEST)
         is_open = task.class_weight is None and task.positive_weight is None and self.task.metric != "accuracy"
         if is_open and weights[counts > 0].max() > 1:
             task = replace(task, class_weight=(weights / (weights @ shares)).round(4).tolist())
