@@ -1,5 +1,6 @@
 """Prediction contenders, from text to probabilities. Each gives its seconds a row, for every pass after a warm-up."""
 
+import os
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from hf_unify import MultiHeadModel, Predictor, QAHeadModel
 from .workloads import Workload
 
 TIMED_PASSES = 3
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def _timed(predict: Callable[[list[str]], Any], work: Workload, one_by_one: bool = False) -> list[float]:
@@ -37,15 +39,22 @@ def _classifier(work: Workload, folder: str, **options: Any) -> str:
     return path
 
 
-def ours(work: Workload, folder: str, int8: bool = False, one_by_one: bool = False) -> list[float]:
-    path = _classifier(work, folder)
-    if int8:
-        subprocess.run(
-            [sys.executable, "-m", "hf_unify", "export", path, Path(folder, "int8"), "--int8"],
-            stdout=sys.stderr,
-            check=True,
-        )
-    predictor = Predictor.from_pretrained(Path(folder, "int8") if int8 else path)
+def _mean_pooled(work: Workload, folder: str) -> str:
+    """A head that reads every token, so that the whole last layer has to run."""
+    path, model = str(Path(folder, "mean")), MultiHeadModel.from_encoder(work.encoder, [work.task], pooling="mean")
+    model.mark_trained(work.task)
+    model.save_pretrained(path)
+    return path
+
+
+def _exported(path: str, *flags: str) -> str:
+    subprocess.run([sys.executable, "-m", "hf_unify", "export", path, f"{path}_export", *flags], check=True)
+    return f"{path}_export"
+
+
+def ours(work: Workload, folder: str, int8: bool = False, one_by_one: bool = False, mean: bool = False) -> list[float]:
+    path = (_mean_pooled if mean else _classifier)(work, folder)
+    predictor = Predictor.from_pretrained(_exported(path, "--int8") if int8 else path)
     return _timed(lambda texts: predictor.predict(None, texts), work, one_by_one)
 
 
@@ -96,10 +105,28 @@ def cross_encoder(work: Workload, folder: str, dtype: torch.dtype) -> list[float
     return _timed(lambda texts: model.predict([(text, "") for text in texts], batch_size=work.batch_size), work)
 
 
+def _on_onnx_runtime(path: str, work: Workload) -> list[float]:
+    from onnxruntime import InferenceSession, SessionOptions
+
+    options, tokenizer = SessionOptions(), AutoTokenizer.from_pretrained(work.encoder)
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = InferenceSession(path, options)
+    return _timed(
+        lambda texts: [
+            session.run(None, dict(batch)) for batch in _sorted_batches(tokenizer, texts, work.batch_size, "np")
+        ],
+        work,
+    )
+
+
+def our_onnx_file(work: Workload, folder: str) -> list[float]:
+    """As a program without hf_unify runs it, and just as the peer's file is run."""
+    return _on_onnx_runtime(f"{_exported(_classifier(work, folder), '--onnx', '--int8')}/model.onnx", work)
+
+
 def onnx_runtime_int8(work: Workload, folder: str) -> list[float]:
     """ONNX Runtime's recipe for transformers: its graph fusions, then dynamic quantization."""
     import onnx
-    from onnxruntime import InferenceSession, SessionOptions
     from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.optimizer import optimize_model
 
@@ -116,15 +143,7 @@ def onnx_runtime_int8(work: Workload, folder: str) -> list[float]:
     )
     optimize_model(plain, "bert", model.config.num_attention_heads, model.config.hidden_size).save_model_to_file(fused)
     quantize_dynamic(fused, int8, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
-    options = SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = InferenceSession(int8, options)
-    return _timed(
-        lambda texts: [
-            session.run(None, dict(batch)) for batch in _sorted_batches(tokenizer, texts, work.batch_size, "np")
-        ],
-        work,
-    )
+    return _on_onnx_runtime(int8, work)
 
 
 def stock_pipeline(work: Workload, folder: str) -> list[float]:

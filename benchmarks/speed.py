@@ -90,6 +90,7 @@ def races(data: Path, device: torch.device, compiled: bool) -> Iterator[Race]:
 
     sorted_half = Contender(f"stock, {precision}, sorted", partial(prediction.stock_sorted, dtype=dtype))
     int8 = Contender("hf_unify, int8 export", partial(prediction.ours, int8=True))
+    runtime = Contender("ONNX Runtime, int8, sorted", prediction.onnx_runtime_int8)
     yield Race(
         "predict-bert",
         lambda: first(workloads.sst(data, BERT, 32), 1000),
@@ -104,10 +105,18 @@ def races(data: Path, device: torch.device, compiled: bool) -> Iterator[Race]:
             ),
             Contender(f"CrossEncoder, {precision}", partial(prediction.cross_encoder, dtype=dtype)),
             int8,
-            Contender("ONNX Runtime, int8, sorted", prediction.onnx_runtime_int8),
+            runtime,
         ],
         2,
     )
+    in_int8 = [
+        int8,
+        runtime,
+        Contender("hf_unify, int8, mean pooling", partial(int8.run, mean=True)),
+        Contender("hf_unify, int8, model.onnx alone, sorted", prediction.our_onnx_file),
+    ]
+    yield Race("int8-bert", lambda: workloads.sst(data, BERT, 32).cut_to(8), in_int8, 2)
+    yield Race("int8-minilm", lambda: workloads.sst(data, MINILM, 32).cut_to(25), in_int8, 2)
     yield Race(
         "predict-one",
         lambda: first(workloads.banking(data, BERT), 50),

@@ -20,10 +20,11 @@ MODES = {
 
 def _export_graph(options: argparse.Namespace) -> None:
     with new_folder(options.out) as folder:
-        from ..export.openvino_graph import export
+        from ..export.graph import export
         from ..modeling.models import load_model
 
-        changes = export(load_model(options.model).float(), folder, options.int8, options.validation_file)
+        model = load_model(options.model).float()
+        changes = export(model, folder, options.int8, options.validation_file, whole=options.onnx)
     logger.info("Wrote %s, in %s.", options.out, "int8" if options.int8 else "float")
     if changes:
         print(json.dumps(changes, indent=2))
@@ -34,12 +35,13 @@ def _export_graph(options: argparse.Namespace) -> None:
 def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         prog="hf-unify export",
-        description="Writes a model for Predictor, evaluate and predict to run on OpenVINO, or for other software.",
+        description="Writes a model for Predictor, evaluate and predict to run on a CPU, or for other software.",
     )
     parser.add_argument("model", metavar="MODEL", help="a folder or Hub id")
     parser.add_argument("out", metavar="OUT", help="a new or empty folder")
+    parser.add_argument("--int8", action="store_true", help="faster and smaller than float; prints its speed-up")
     modes = parser.add_mutually_exclusive_group()
-    modes.add_argument("--int8", action="store_true", help="an OpenVINO export that is faster and smaller than float")
+    modes.add_argument("--onnx", action="store_true", help="one file with the heads inside, for any ONNX Runtime")
     for mode, summary in MODES.items():
         modes.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode, help=summary)
     parser.add_argument("--task", help="for --stock, where the model has several")
@@ -48,7 +50,7 @@ def main(argv: Sequence[str]) -> None:
         action="append",
         default=[],
         metavar="[TASK=]FILE",
-        help="prints how the OpenVINO export changes the score on this file; may be repeated",
+        help="prints how the export changes the score on this file; may be repeated",
     )
     options = parser.parse_args(argv)
     if options.task is not None and options.mode != "stock":
@@ -56,8 +58,12 @@ def main(argv: Sequence[str]) -> None:
     if options.mode is None:
         _export_graph(options)
         return
+    if options.int8:
+        raise UsageError(f"--int8 goes alone or with --onnx. --{options.mode} writes float weights.")
     if options.validation_file:
-        raise UsageError(f"--validation_file is for the float and --int8 exports. --{options.mode} changes no score.")
+        raise UsageError(
+            f"--validation_file is for the float, --int8 and --onnx exports. --{options.mode} changes no score."
+        )
 
     with new_folder(options.out) as folder:
         from ..modeling.models import load_model

@@ -3,61 +3,93 @@
 Weights get a scale for each output, and activations one for each token, found as the graph runs: so nothing is ever
 clipped, and no data is needed. Channels with outliers would still crowd out the rest, so each is first centred and
 shrunk, with the inverse put into the weights (Xiao et al., "SmoothQuant").
+
+The result has only ONNX's standard operators. Both runtimes turn a product of dequantized values into an int8 kernel.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ..inference.exported_encoder import graph_inputs
-from ..inference.runtime import compile_graph, openvino, ops
+from ..inference.onnx_graph import encoder_of
+from ..inference.runtime import onnx, run_session, start_session
 from ..modeling.encoder.encoding import Tokens
 
-# Which channels are large depends on the model, and hardly on the text.
-SAMPLE_SENTENCES = (
-    "The ferry leaves Skagen at 7:45 every morning, and the crossing takes about three hours.",
-    "In 1986, the city council voted to rebuild the old bridge, which a flood had destroyed two years earlier.",
-    "Honestly, I loved it: warm, funny and beautifully acted!",
-    "What a waste of money; it broke after two days and nobody answers my emails.",
-    "Enzymes are proteins that speed up chemical reactions in living cells.",
-    "Revenue rose 12% to $3.4 billion, the company said on Tuesday.",
-)
-SAMPLE_QUESTION = "When was the bridge rebuilt?"
-_TINY = np.float32(1e-8)
+_TINY, _ONE = np.float32(1e-8), np.float32(1)
+# Activations are unsigned bytes, which multiply faster, and this one stands for zero.
+_ZERO = np.uint8(128)
 
 
-def _with_table(graph: Any, operation: str, at: int) -> list[Any]:
-    """The nodes of a type whose input `at` is a fixed matrix of floats."""
-    return [
-        node
-        for node in graph.get_ordered_ops()
-        if node.get_type_name() == operation
-        and (source := node.input_value(at).node).get_type_name() == "Constant"
-        and source.data.ndim == 2
-        and source.data.dtype == np.float32
-    ]
+class _Editor:
+    """Builds a graph's list of nodes anew."""
+
+    def __init__(self, graph: Any) -> None:
+        self.graph = graph
+        self.nodes: list[Any] = []
+        self.stored = {tensor.name: tensor for tensor in graph.initializer}
+        # Tracing keeps one of several equal weights, and the others as copies of it.
+        for node in graph.node:
+            if node.op_type == "Identity" and node.input[0] in self.stored:
+                self.stored[node.output[0]] = self.stored[node.input[0]]
+
+    def is_matrix(self, name: str) -> bool:
+        tensor = self.stored.get(name)
+        return tensor is not None and len(tensor.dims) == 2 and tensor.data_type == onnx.TensorProto.FLOAT
+
+    def array(self, name: str) -> np.ndarray:
+        return onnx.numpy_helper.to_array(self.stored[name])
+
+    def constant(self, value: Any) -> str:
+        name = f"int8/constant_{len(self.graph.initializer)}"
+        self.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+    def add(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
+        """Each input is a tensor's name, or a constant. Gives the name of the result."""
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+        name = f"int8/{operator}_{len(self.nodes)}"
+        self.nodes.append(onnx.helper.make_node(operator, names, [output or name], name, **attributes))
+        return output or name
 
 
-def _int8_rows(matrix: np.ndarray) -> tuple[Any, np.ndarray]:
-    """A node that holds the matrix in int8 with a scale for each row, and the values that it stands for."""
+class _Projection(NamedTuple):
+    """A weight in int8 for centred and smoothed inputs. The names are of constants, which ALBERT's layers share."""
+
+    shrink: str
+    shift: str
+    whole: str
+    scales: str
+    zeros: str
+    # What centring the inputs takes from each output.
+    lost: np.ndarray
+
+
+def _int8_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix in int8, and each row's scale."""
     # Without VNNI, a CPU adds two neighbouring products in 16 bits. Activations reach 255, so that sum saturates
     # unless the two weights, too, add up to no more than 128.
     neighbours = np.add.reduceat(matrix, np.arange(0, matrix.shape[1], 2), axis=1)
-    scales = np.maximum(np.abs(np.hstack([matrix, neighbours])).max(1, keepdims=True), _TINY) / 127
-    whole = np.round(matrix / scales).astype(np.int8)
-    return ops.multiply(ops.convert(ops.constant(whole), "f32"), scales), whole * scales
+    scales = np.maximum(np.maximum(np.abs(matrix).max(1), np.abs(neighbours).max(1)), _TINY) / 127
+    return np.round(matrix / scales[:, None]).astype(np.int8), scales
 
 
-def _inputs_seen(graph: Any, products: list[Any], samples: list[Tokens]) -> list[np.ndarray]:
-    """The (tokens, width) that reach each product."""
-    probe = openvino.Model([ops.result(node.input_value(0)) for node in products], graph.get_parameters())
-    request, seen = compile_graph(probe, torch.get_num_threads()), []
-    for tokens in samples:
-        inputs = graph_inputs(tokens, first_only=False)
-        outputs = request.infer([inputs[port.any_name] for port in graph.inputs])
-        seen.append([outputs[at].reshape(-1, outputs[at].shape[-1]) for at in range(len(products))])
-    return [np.concatenate(parts) for parts in zip(*seen, strict=True)]
+def _values_seen(traced: Path, names: list[str], samples: list[Tokens]) -> dict[str, np.ndarray]:
+    """The (tokens, width) that each of these tensors takes."""
+    probe, path = onnx.load(traced, load_external_data=False), traced.with_name("probe.onnx")
+    probe.graph.ClearField("output")
+    probe.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
+    onnx.save(probe, path)
+    session = start_session(str(path), torch.get_num_threads())
+    found = zip(*(run_session(session, graph_inputs(tokens, first_only=False)) for tokens in samples), strict=True)
+    return {
+        name: np.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
+        for name, parts in zip(names, found, strict=True)
+    }
 
 
 def _smoothing(weight: np.ndarray, centred: np.ndarray) -> np.ndarray:
@@ -68,38 +100,64 @@ def _smoothing(weight: np.ndarray, centred: np.ndarray) -> np.ndarray:
     return np.sqrt((spread + _TINY) / (largest + _TINY))
 
 
-def _bytes_by_token(rows: Any) -> tuple[Any, Any]:
-    """`rows` as 0 to 255, where 128 stands for zero, and each token's scale. Unsigned bytes multiply faster."""
-    last, number = np.array([-1]), np.float32
-    peak = ops.maximum(ops.reduce_max(rows, last, True), ops.negative(ops.reduce_min(rows, last, True)))
-    scale = ops.multiply(ops.maximum(peak, _TINY), number(1 / 127))
-    scaled = ops.multiply(rows, ops.divide(number(1), scale))
-    return ops.fake_quantize(scaled, number(-128), number(127), number(0), number(255), 256), scale
-
-
-def _quantize_products(products: list[Any], seen: np.ndarray) -> None:
-    """Replaces products that share one weight, as ALBERT's layers do."""
+def _projection(editor: _Editor, node: Any, seen: np.ndarray) -> _Projection:
+    is_by_output = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
+    weight = editor.array(node.input[1]) if is_by_output else editor.array(node.input[1]).T
     # Not the mean: a few tokens, such as [SEP], have huge values that it would pass on to all the others.
-    weight, centre = products[0].input_value(1).node.data, np.median(seen, axis=0)
+    centre = np.median(seen, axis=0)
     smoothing = _smoothing(weight, seen - centre)
-    for node in products:
-        stored, rounded = _int8_rows(weight * smoothing)
-        whole, scale = _bytes_by_token(ops.add(ops.multiply(node.input_value(0), 1 / smoothing), -centre / smoothing))
-        product = ops.add(ops.matmul(whole, stored, False, True), -128 * rounded.sum(1))
-        node.output(0).replace(ops.add(ops.multiply(product, scale), weight @ centre).output(0))
+    whole, scales = _int8_rows(weight * smoothing)
+    constants = 1 / smoothing, -centre / smoothing, whole.T, scales, np.zeros_like(whole[:, 0])
+    return _Projection._make([*map(editor.constant, constants), weight @ centre])
 
 
-def quantize(graph: Any, samples: list[Tokens]) -> None:
-    """Changes `graph` in place. `samples` hold no padding."""
-    products = [node for node in _with_table(graph, "MatMul", 1) if node.get_attributes()["transpose_b"]]
-    seen = _inputs_seen(graph, products, samples)
-    sharing: dict[int, list[int]] = {}
-    for at, node in enumerate(products):
-        sharing.setdefault(node.input_value(1).node.data.ctypes.data, []).append(at)
+def _bytes_by_token(add: Callable[..., str], rows: str) -> tuple[str, str]:
+    """`rows` as 0 to 255, and each token's scale."""
+    highest, lowest = (add(operator, rows, axes=[-1]) for operator in ("ReduceMax", "ReduceMin"))
+    scale = add("Mul", add("Max", highest, add("Neg", lowest), _TINY), _ONE / 127)
+    return add("QuantizeLinear", add("Mul", rows, add("Div", _ONE, scale)), _ONE, _ZERO), scale
+
+
+def _add_product(editor: _Editor, node: Any, weight: _Projection) -> None:
+    add, dequantize = editor.add, partial(editor.add, "DequantizeLinear")
+    whole, scale = _bytes_by_token(add, add("Add", add("Mul", node.input[0], weight.shrink), weight.shift))
+    stored = dequantize(weight.whole, weight.scales, weight.zeros, axis=1)
+    product = add("MatMul", dequantize(whole, _ONE, _ZERO), stored)
+    bias = weight.lost + sum(map(editor.array, node.input[2:]))
+    add("Add", add("Mul", product, scale), bias, output=node.output[0])
+
+
+def _add_lookup(editor: _Editor, node: Any) -> None:
+    whole, scales = _int8_rows(editor.array(node.input[0]))
+    rows, row_scales = (editor.add("Gather", table, node.input[1]) for table in (whole, scales[:, None]))
+    editor.add("Mul", editor.add("Cast", rows, to=onnx.TensorProto.FLOAT), row_scales, output=node.output[0])
+
+
+def quantized(traced: Path, samples: list[Tokens]) -> Any:
+    """The graph in this file as an `onnx.ModelProto` in int8. `samples` hold no padding."""
+    model = onnx.load(traced)
+    editor, nodes = _Editor(model.graph), list(model.graph.node)
+    sharing: dict[str, list[Any]] = {}
+    for node in nodes:
+        if node.op_type in ("Gemm", "MatMul") and editor.is_matrix(node.input[1]):
+            sharing.setdefault(editor.stored[node.input[1]].name, []).append(node)
+    seen = _values_seen(traced, sorted({node.input[0] for group in sharing.values() for node in group}), samples)
+    projections = {}
     for group in sharing.values():
-        _quantize_products([products[at] for at in group], np.concatenate([seen[at] for at in group]))
+        projection = _projection(editor, group[0], np.concatenate([seen[node.input[0]] for node in group]))
+        projections |= {node.output[0]: projection for node in group}
     # Of the embeddings, only the vocabulary's take room worth saving.
-    if lookups := _with_table(graph, "Gather", 0):
-        vocabulary = max((node.input_value(0) for node in lookups), key=lambda table: table.node.data.size)
-        vocabulary.replace(_int8_rows(vocabulary.node.data)[0].output(0))
-    graph.validate_nodes_and_infer_types()
+    lookups = [node for node in nodes if node.op_type == "Gather" and editor.is_matrix(node.input[0])]
+    vocabulary = max(lookups, key=lambda node: np.prod(editor.stored[node.input[0]].dims), default=None)
+
+    for node in nodes:
+        if node is vocabulary:
+            _add_lookup(editor, node)
+        elif node.output[0] in projections:
+            _add_product(editor, node, projections[node.output[0]])
+        else:
+            editor.nodes.append(node)
+    model.graph.ClearField("node")
+    model.graph.node.extend(editor.nodes)
+    # This leaves the float weights behind.
+    return encoder_of(model)

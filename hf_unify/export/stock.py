@@ -15,11 +15,13 @@ from ..modeling.encoder.bert_layers import Layer, layers_of
 from ..modeling.encoder_checks import PROBE
 from ..modeling.errors import UsageError, listing
 from ..modeling.heads.sentence import QUESTION_HEAD
+from ..modeling.hub.model_card import has_windows
 from ..modeling.hub.portable_model import open_to_readers
 from ..modeling.kinds.base import Kind, TokenKind
+from ..modeling.kinds.multiple_choice import MultipleChoice
 from ..modeling.kinds.sentence.single_label import SingleLabelKind
 from ..modeling.kinds.table import kind_of
-from ..modeling.stock import STOCK_HEADS, stock_auto_class, stock_logits
+from ..modeling.stock import STOCK_HEADS, StockHead, stock_auto_class, stock_logits
 from ..modeling.task import Task
 from .stock_head import Affine, label_fields, stock_layers
 
@@ -28,6 +30,11 @@ _TOLERANCE = 1e-3
 _PUNCTUATED = "a, b"
 # In an averaging layer, the mean outweighs the token's own feature by the square of this.
 _AVERAGING_GAIN = 2.0**9
+# The heads of `*ForMultipleChoice`, where they differ from those of `*ForSequenceClassification`.
+_CHOICE_HEADS = dict.fromkeys(("camembert", "roberta", "xlm-roberta"), StockHead("roberta.pooler.dense", "tanh")) | {
+    "electra": StockHead("sequence_summary.summary", "summary_activation"),
+    "mpnet": StockHead("mpnet.pooler.dense", "tanh"),
+}
 
 
 def _with_our_encoder(model: UnifyModel, kind: Kind, fields: dict[str, Any]) -> PreTrainedModel:
@@ -85,6 +92,8 @@ def _sentence_model(model: UnifyModel, task: Task) -> PreTrainedModel:
     if config.model_type not in STOCK_HEADS:
         raise UsageError(f"its encoder is {config.model_type}, and only {listing(STOCK_HEADS)} are known")
     layout, fields = STOCK_HEADS[config.model_type], label_fields(task)
+    if isinstance(kind_of(task), MultipleChoice):
+        layout, fields = _CHOICE_HEADS.get(config.model_type, layout), {}
     activation = layout.activation
     if hasattr(config, layout.activation):
         # Where the stock config chooses the activation, it can be the one that suits this head.
@@ -117,6 +126,11 @@ def _gap(model: UnifyModel, task: Task, stock: PreTrainedModel, tokenizer: Any) 
     kind = kind_of(task)
     text, *pair = PROBE if kind.takes_pairs else PROBE[1:]
     prefix = "" if kind.reads_tokens else model.config.text_prefix
+    if isinstance(kind, MultipleChoice):
+        inputs = tokenizer([prefix + text] * 2, choices := [*pair, text], padding=True, truncation=True)
+        shares = stock(**{name: torch.tensor([part]) for name, part in inputs.items()}).logits[0].softmax(0)
+        [record] = Answerer(model, "fp32").records([task], *kind.texts_and_pairs([[text], [choices]]))[task.name]
+        return float((shares - torch.tensor(record["scores"])).abs().max())
     inputs = tokenizer(prefix + text, *pair, truncation=True, return_tensors="pt")
     logits = stock_logits(stock(**inputs))
     if kind.reads_tokens:
@@ -131,8 +145,8 @@ def _gap(model: UnifyModel, task: Task, stock: PreTrainedModel, tokenizer: Any) 
 
 def _left_behind(task: Task) -> str:
     """What the export's user has to apply."""
-    has_windows, threshold = kind_of(task).reads_tokens or task.long_texts == "windows", task.threshold
-    lost = [f"the windows of {task.max_seq_length} tokens that a long text is read in"] if has_windows else []
+    threshold = task.threshold
+    lost = [f"the windows of {task.max_seq_length} tokens that a long text is read in"] if has_windows(task) else []
     if kind_of(task).reads_tokens:
         lost += ["the decoding", *([] if threshold is None else [f"the no-answer threshold of {threshold:.6g}"])]
     elif threshold is not None:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +9,12 @@ from torch import nn
 from transformers import PreTrainedConfig
 
 from ..modeling.encoder.encoding import Tokens
-from ..modeling.encoder.precision import DTYPES
-from ..modeling.errors import require_choice
-from .runtime import compile_graph
+from .runtime import Runner
 
 # A request runs one batch at a time, and torch's number of threads must not be read while it is lowered.
 _RUNNING = threading.Lock()
+# The encoder's inputs beyond a tokenizer's, each with the name of its axis.
+PLACES = {"real": ("tokens",), "read": ("tokens_read",)}
 
 
 def graph_inputs(tokens: Tokens, first_only: bool) -> dict[str, np.ndarray]:
@@ -47,24 +46,21 @@ def on_one_thread(forward: Callable[..., torch.Tensor]) -> Callable[..., torch.T
 
 
 class ExportedEncoder(nn.Module):
-    def __init__(self, graph: Any, config: PreTrainedConfig, precision: str = "fp32") -> None:
+    def __init__(self, runner: Runner, config: PreTrainedConfig) -> None:
         super().__init__()
-        require_choice("precision", precision, DTYPES)
-        self.graph, self.config, self.precision = graph, config, precision
-        # Tracing drops an input that the encoder does not use.
-        self.input_names = [port.any_name for port in graph.inputs]
-        self.request: Any = None
-        self.threads = 0
+        self.runner, self.config = runner, config
 
     def run_graph(self, tokens: Tokens, first_only: bool) -> torch.Tensor:
         """(rows, width) of each first token, or else (rows, length, width) with zeros at the padding."""
-        inputs = graph_inputs(tokens, first_only)
+        mask = tokens.mask_on_host()
         with _RUNNING:
-            if self.threads != (threads := torch.get_num_threads()):
-                self.request, self.threads = compile_graph(self.graph, threads, self.precision), threads
-            features = self.request.infer([inputs[name] for name in self.input_names])[0]
-        if first_only:
-            return torch.from_numpy(features)
-        hidden = np.zeros((*tokens.input_ids.shape, features.shape[1]), dtype=features.dtype)
-        hidden[tokens.mask_on_host()] = features
+            threads = torch.get_num_threads()
+            count = self.runner.parts(mask, threads)
+            # Rows come sorted by length, so parts that take them in turn are of one size.
+            turns = [slice(first, None, count) for first in range(count)]
+            parts = (Tokens._make(None if column is None else column[rows] for column in tokens) for rows in turns)
+            found = self.runner.run([graph_inputs(part, first_only) for part in parts], threads)
+        hidden = np.zeros((*mask.shape[: 1 if first_only else 2], found[0].shape[1]), dtype=found[0].dtype)
+        for rows, features in zip(turns, found, strict=True):
+            hidden[rows][... if first_only else mask[rows]] = features
         return torch.from_numpy(hidden)

@@ -5,12 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
-from transformers import AutoConfig
+import torch
+from transformers import AutoConfig, AutoTokenizer
 
 from hf_unify import Predictor, UnifyTrainer
 from hf_unify.cli.config import read_run
 from hf_unify.cli.main import main
+from hf_unify.inference.runtime import onnxruntime
+from hf_unify.modeling.inputs import split_inputs
 from hf_unify.modeling.kinds.table import kind_of
 from tests import tiny
 from tests.hub.answers import close_to
@@ -57,10 +61,15 @@ def predictor(run):
 
 
 @pytest.fixture(scope="module")
-def exported(run, tmp_path_factory):
+def export_folder(run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
-    assert main(["export", str(run), str(folder)]) == 0
-    return Predictor.from_pretrained(folder)
+    assert main(["export", str(run), str(folder), "--onnx"]) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def exported(export_folder):
+    return Predictor.from_pretrained(export_folder)
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +120,18 @@ def test_the_checkpoints_own_pipeline_answers_as_the_package_does(predictor, rem
 @every_task
 def test_an_export_gives_the_same_records(predictor, exported, name):
     assert exported.predict(name, rows_of(name)) == close_to(predictor.predict(name, rows_of(name)), 2e-3)
+
+
+@every_task
+def test_the_onnx_file_gives_the_models_logits_for_a_tokenizers_output(predictor, export_folder, name):
+    entry, task = json.loads((export_folder / "tasks.json").read_text())[name], predictor.tasks[name]
+    texts, pairs = split_inputs(task, rows_of(name))
+    inputs = AutoTokenizer.from_pretrained(export_folder)(texts, pairs, padding=True, truncation=True, max_length=64)
+    inputs = {key: np.array(value * len(entry.get("questions", [""]))) for key, value in inputs.items()}
+    [found] = onnxruntime.InferenceSession(export_folder / "model.onnx").run([entry["output"]], inputs)
+    with torch.no_grad():
+        expected = predictor.model(**{key: torch.tensor(value) for key, value in inputs.items()}, task=name).logits
+    np.testing.assert_allclose(found.reshape(expected.shape), expected, atol=1e-4)
 
 
 @every_task

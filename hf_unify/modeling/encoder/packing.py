@@ -23,6 +23,8 @@ def _round_up(size: int, step: int) -> int:
 
 def rounded_size(size: int, finest: int) -> int:
     """One of a few sizes, at most 1/16 larger. oneDNN compiles and keeps a kernel for every shape that it meets."""
+    if torch.jit.is_tracing():
+        return size
     return _round_up(size, max(finest, 1 << max(0, size.bit_length() - 5)))
 
 

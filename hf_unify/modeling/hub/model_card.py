@@ -49,10 +49,13 @@ def card_metadata(saved: dict[str, Any], name: str | None) -> dict[str, Any]:
     return {key: value for key, value in metadata.items() if value}
 
 
+def has_windows(task: Task) -> bool:
+    return kind_of(task).reads_tokens or task.long_texts == "windows"
+
+
 def _task_section(task: Task) -> list[str]:
     labels = task.labels or []
     more = f" and {len(labels) - _MOST_LABELS} more, in `config.json`" if len(labels) > _MOST_LABELS else ""
-    has_windows = kind_of(task).reads_tokens or task.long_texts == "windows"
     facts = {
         "Kind": literal(task.kind),
         "Reads": ", ".join(map(literal, kind_of(task).input_columns)),
@@ -63,7 +66,7 @@ def _task_section(task: Task) -> list[str]:
         else "",
         "Range": f"{task.range[0]:g} to {task.range[1]:g}" if task.range and task.bounded else "",
         "Threshold": "" if task.threshold is None else f"{task.threshold:.4g}",
-        "Longest input": f"{task.max_seq_length} tokens" + (" a window" if has_windows else ""),
+        "Longest input": f"{task.max_seq_length} tokens" + (" a window" if has_windows(task) else ""),
         "It answers null when unsure. Precision asked for, which only scores can confirm": f"{task.min_precision:g}"
         if task.min_precision
         else "",
