@@ -73,7 +73,7 @@ def _reason_to_skip(data: PreparedTask) -> str | None:
     if "train" not in data.splits:
         return "it has no training rows. To audit another file, give it as train_file"
     if judge_class(kind) is None:
-        return f"a {data.task.kind} task's answers cannot be told from frozen features well enough to doubt them"
+        return f"a {data.task.kind} task's answers take a fine-tuned encoder to find, and the audit trains none"
     if len(kind.labels) > _MOST_LABELS:
         return f"it has {len(kind.labels):,} labels, and the limit is {_MOST_LABELS:,}"
     if len(data.splits["train"]) < _FEWEST_ROWS:
