@@ -20,12 +20,12 @@ from .short_passes import speed_up_short_passes
 logger = logging.getLogger(__name__)
 
 
-def _warmed_up(predictor: Predictor) -> Predictor:
+def warmed_up(predictor: Predictor) -> Predictor:
     """A first answer compiles an export's graph and encodes the questions, and shows a model that cannot answer."""
     tasks = [task for task in predictor.tasks.values() if predictor.model.is_trained(task)]
     if not tasks:
         raise UsageError("The model has no trained task, so it has nothing to serve. Train it first.")
-    speed_up_short_passes(predictor.model)
+    speed_up_short_passes(predictor.answerer)
     for task in tasks:
         kind = kind_of(task)
         # A list passes for a text's words, and for its candidates.
@@ -38,13 +38,16 @@ def serve(load: Callable[[], Predictor], listener: socket.socket, limits: Limits
     # The model is loaded on its own thread too. Each thread that runs torch gets a team of others, and a second team
     # makes OpenMP put both to sleep between operations.
     with ThreadPoolExecutor(1, "model") as model_thread:
-        predictor = model_thread.submit(lambda: _warmed_up(load())).result()
+        predictor = model_thread.submit(lambda: warmed_up(load())).result()
         app = build_app(predictor, model_thread, limits, api_key)
         # An access log would hold whatever a client puts into a URL.
         server = uvicorn.Server(uvicorn.Config(app, access_log=False, log_level="warning", ws="none"))
         # uvicorn raises the signal again when it is done, which would make a clean stop look like a kill.
         signal.signal(signal.SIGTERM, server.handle_exit)
+        # The other commands put full collections off. With the imports' objects frozen they are quick, and a server
+        # that runs for months needs them.
         gc.freeze()
+        gc.set_threshold(*gc.get_threshold()[:2], 10)
         listener.listen()
         logger.info("Serving %s at %s. Its API is described at /docs.", ", ".join(predictor.tasks), url_of(listener))
         server.run([listener])

@@ -8,13 +8,14 @@ from fastapi.testclient import TestClient
 from hf_unify import Predictor
 from hf_unify.serving.app import build_app
 from hf_unify.serving.limits import Limits
+from hf_unify.serving.server import warmed_up
 
 
 class Served:
     """The app in this process, with no socket."""
 
     def __init__(self, stack, folder, api_key=None, **limits):
-        self.predictor = Predictor.from_pretrained(folder, precision="fp32")
+        self.predictor = warmed_up(Predictor.from_pretrained(folder, precision="fp32"))
         self.model_thread, self.clients = (stack.enter_context(ThreadPoolExecutor(count)) for count in (1, 16))
         app = build_app(self.predictor, self.model_thread, Limits(**limits), api_key)
         self.client = stack.enter_context(TestClient(app))

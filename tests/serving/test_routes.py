@@ -1,12 +1,16 @@
 """The server's routes, batches and refusals."""
 
+import asyncio
 import json
 
 import pytest
+from fastapi import HTTPException, Request
 from transformers import AutoModelForSequenceClassification
 
 from hf_unify import Predictor
 from hf_unify.cli.main import main
+from hf_unify.serving.bodies import read_query
+from hf_unify.serving.schemas import PredictQuery
 from tests import tiny
 from tests.kinds.all_tasks import TASKS, rows_of, write_every_kind
 
@@ -87,8 +91,9 @@ def test_a_stock_checkpoint_takes_texts_and_pairs_side_by_side(served, tmp_path)
     assert server.metric("cut_inputs_total") == 1
 
 
-def test_an_export_is_served(served, trained, tmp_path):
-    assert main(["export", str(trained("multi_head")), str(tmp_path / "export")]) == 0
+@pytest.mark.parametrize("flags", [[], ["--onnx"]], ids=str)
+def test_an_export_is_served(served, trained, tmp_path, flags):
+    assert main(["export", str(trained("multi_head")), str(tmp_path / "export"), *flags]) == 0
     [response] = served(tmp_path / "export").together([topic(*TEXTS)])
     original = Predictor.from_pretrained(trained("multi_head"), precision="fp32")
     assert response.json()["records"] == close_to(original.predict("topic", TEXTS))
@@ -167,6 +172,13 @@ def test_a_failure_in_the_model_spares_the_batch_mates_and_logs_no_text(served, 
     first, failed, second = server.together([topic(TEXTS[0]), topic(poison), topic(TEXTS[1])])
     assert first.json()["records"] + second.json()["records"] == close_to(expected)
     assert failed.status_code == 500 and "KeyError" in caplog.text and "hunter2" not in caplog.text + failed.text
+
+
+def test_a_body_that_stalls_is_given_up(monkeypatch):
+    monkeypatch.setattr("hf_unify.serving.bodies.BODY_SECONDS", 0.01)
+    request = Request({"type": "http", "headers": []}, asyncio.Event().wait)
+    with pytest.raises(HTTPException, match="408"):
+        asyncio.run(read_query(request, PredictQuery, 100))
 
 
 def test_a_full_queue_refuses_and_recovers(served, trained):
