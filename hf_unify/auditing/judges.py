@@ -65,8 +65,8 @@ class Judge(ABC):
         return None
 
     @abstractmethod
-    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        """Summed over the units."""
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor, weights: None = None) -> torch.Tensor:
+        """Summed over the units, which all weigh the same."""
 
     @abstractmethod
     def measure(self, logits: torch.Tensor, targets: np.ndarray) -> None:
@@ -87,7 +87,7 @@ class ClassJudge(Judge):
         """The logits are counted from the labels' shares, to which a probe that has learnt nothing falls back."""
         return (logits + self.shares.log()).log_softmax(1)
 
-    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor, weights: None = None) -> torch.Tensor:
         return _with_noise(self.log_shares(logits).gather(1, targets[:, None])[:, 0], self.shares[targets])
 
     def measure(self, logits: torch.Tensor, targets: np.ndarray) -> None:
@@ -143,7 +143,7 @@ class LabelSetJudge(Judge):
     def _says_yes(self, logits: torch.Tensor) -> np.ndarray:
         return (logits + self.shares.logit() > 0).numpy()
 
-    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor, weights: None = None) -> torch.Tensor:
         return _with_noise(*self._of_answers(logits, targets))
 
     def measure(self, logits: torch.Tensor, targets: np.ndarray) -> None:
@@ -164,8 +164,8 @@ class LabelSetJudge(Judge):
 class ScoreJudge(Judge):
     """A right score's error is taken to follow Laplace's law, and a wrong score to lie anywhere in the range."""
 
-    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return self.kind.probe_loss(logits, targets)
+    def probe_loss(self, logits: torch.Tensor, targets: torch.Tensor, weights: None = None) -> torch.Tensor:
+        return self.kind.probe_loss(logits, targets, weights)
 
     def measure(self, logits: torch.Tensor, targets: np.ndarray) -> None:
         # One absurd score would otherwise hide all other wrong ones.
