@@ -113,7 +113,7 @@ def races(data: Path, device: torch.device, compiled: bool) -> Iterator[Race]:
         int8,
         runtime,
         Contender("hf_unify, int8, mean pooling", partial(int8.run, mean=True)),
-        Contender("hf_unify, int8, model.onnx alone, sorted", prediction.our_onnx_file),
+        Contender("our model.onnx alone, sorted", prediction.our_onnx_file),
     ]
     yield Race("int8-bert", lambda: workloads.sst(data, BERT, 32).cut_to(8), in_int8, 2)
     yield Race("int8-minilm", lambda: workloads.sst(data, MINILM, 32).cut_to(25), in_int8, 2)

@@ -13,6 +13,7 @@ from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel, longest_input
 from ..modeling.encoder.encoding import Tokens, read
 from ..modeling.kinds.sentence.base import SentenceKind
+from ..modeling.kinds.sentence.classification import Classification
 from ..modeling.kinds.sentence.multi_label import ThresholdedKind
 from ..modeling.kinds.span.kind import Span
 from ..modeling.kinds.table import kind_of
@@ -23,7 +24,7 @@ from .tracing import PADDED, Axes, refusing, require_close, sample_mask, trace
 
 # The keys of a task that someone who reads its logits needs, where it has them.
 _TASK_KEYS = (
-    *("kind", "labels", "bounded", "unknown_label", "sureness_weights"),
+    *("kind", "labels", "bounded", "sureness_weights"),
     *("text_columns", "text_separator", "max_seq_length", "doc_stride", "max_question_length", "max_answer_length"),
 )
 
@@ -129,6 +130,8 @@ def _described(model: UnifyModel, task: Task) -> dict[str, Any]:
     if isinstance(kind, SentenceKind):
         entry |= dict(zip(("scale", "shift"), kind.stock_scaling(), strict=True))
         entry["text_prefix"] = model.config.text_prefix
+    if isinstance(kind, Classification) and kind.none_of_these < kind.width:
+        entry["unknown_label"] = kind.labels[kind.none_of_these]
     if isinstance(kind, ThresholdedKind):
         entry["threshold"] = 0.5 if task.threshold is None else task.threshold
     if isinstance(kind, Span):

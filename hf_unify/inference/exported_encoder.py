@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 from transformers import PreTrainedConfig
 
-from ..modeling.encoder.encoding import Tokens
+from ..modeling.encoder.encoding import Reads, Tokens, read
 from .runtime import Runner
 
 # A request runs one batch at a time, and torch's number of threads must not be read while it is lowered.
@@ -33,7 +34,7 @@ def graph_inputs(tokens: Tokens, first_only: bool) -> dict[str, np.ndarray]:
 def on_one_thread(forward: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     """Once woken, torch's other threads spin for milliseconds, on the cores that the graph's next pass needs."""
 
-    def run(*features: torch.Tensor) -> torch.Tensor:
+    def run(*features: Any) -> torch.Tensor:
         with _RUNNING:
             threads = torch.get_num_threads()
             torch.set_num_threads(1)
@@ -50,7 +51,11 @@ class ExportedEncoder(nn.Module):
         super().__init__()
         self.runner, self.config = runner, config
 
-    def run_graph(self, tokens: Tokens, first_only: bool) -> torch.Tensor:
+    def run_graph(self, tokens: Tokens, reads: Reads, focus: torch.Tensor | None) -> torch.Tensor:
+        hidden = self._features(tokens, first_only=reads == "first")
+        return hidden if reads == "first" else on_one_thread(read)(hidden, tokens.attention_mask, reads, focus)
+
+    def _features(self, tokens: Tokens, first_only: bool) -> torch.Tensor:
         """(rows, width) of each first token, or else (rows, length, width) with zeros at the padding."""
         mask = tokens.mask_on_host()
         with _RUNNING:

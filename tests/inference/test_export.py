@@ -45,7 +45,7 @@ def records(predictor):
 def export_model(model, folder, **options):
     folder.mkdir()
     graph.export(model, folder, **options)
-    return Predictor.from_pretrained(folder).model
+    return Predictor.from_pretrained(folder, precision="fp32").model
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +141,7 @@ def test_the_onnx_file_leads_to_predictors_answers_without_the_package(exported,
     predictor = Predictor.from_pretrained(folder, precision="fp32")
     for task in tiny.sentence_tasks():
         expected = [record["prediction"] for record in predictor.predict(task.name, rows)]
-        assert list(by_the_guide(folder, task.name, rows)) == close(expected)
+        assert list(by_the_guide(folder, task.name, rows)) == close_to(expected, 1e-3)
     runtime.onnx.checker.check_model(folder / "model.onnx", full_check=True)
     assert {node.domain for node in runtime.onnx.load(folder / "model.onnx").graph.node} == {""}
 

@@ -110,8 +110,7 @@ def encode(encoder: PreTrainedModel, tokens: Tokens, reads: Reads, focus: torch.
     mask = tokens.attention_mask
     # An export has a graph in its encoder's place.
     if hasattr(encoder, "run_graph"):
-        hidden = encoder.run_graph(tokens, first_only=reads == "first")
-        return hidden if reads == "first" else read(hidden, mask, reads, focus)
+        return encoder.run_graph(tokens, reads, focus)
     inputs = encoder_inputs(encoder.config, tokens)
     if packs(encoder) and not (torch.compiler.is_exporting() or torch.jit.is_tracing()):
         packing = Packing(tokens.mask_on_host(), mask.device, first_only=reads == "first")
