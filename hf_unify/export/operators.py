@@ -3,7 +3,7 @@
 Each function takes the graph and the traced arguments of its namesake in torch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -53,7 +53,7 @@ def _layer_norm(graph: Any, tensor: Any, _: Any, weight: Any, bias: Any, eps: fl
     return graph.op("LayerNormalization", tensor, weight, *([] if bias.node().mustBeNone() else [bias]), epsilon_f=eps)
 
 
-_OPERATORS = {
+_OPERATORS: dict[str, Callable[..., Any]] = {
     "aten::mT": _transposed,
     "aten::unfold": _unfold,
     "aten::argsort": _argsort,

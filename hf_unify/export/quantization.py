@@ -142,7 +142,7 @@ def quantized(traced: Path, samples: list[Tokens]) -> Any:
         if node.op_type in ("Gemm", "MatMul") and editor.is_matrix(node.input[1]):
             sharing.setdefault(editor.stored[node.input[1]].name, []).append(node)
     seen = _values_seen(traced, sorted({node.input[0] for group in sharing.values() for node in group}), samples)
-    projections = {}
+    projections: dict[str, _Projection] = {}
     for group in sharing.values():
         projection = _projection(editor, group[0], np.concatenate([seen[node.input[0]] for node in group]))
         projections |= {node.output[0]: projection for node in group}
