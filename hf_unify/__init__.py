@@ -10,6 +10,8 @@ from .registration import register_with_transformers
 
 if TYPE_CHECKING:
     from .data.source import Source
+    from .estimators.classifier import UnifyClassifier
+    from .estimators.regressor import UnifyRegressor
     from .inference.predictor import Predictor
     from .modeling.errors import UsageError
     from .modeling.models import MultiHeadModel, SpanModel
@@ -25,6 +27,8 @@ __all__ = [
     "Source",
     "SpanModel",
     "Task",
+    "UnifyClassifier",
+    "UnifyRegressor",
     "UnifyTrainer",
     "UnifyTrainingArguments",
     "UsageError",
@@ -36,6 +40,8 @@ _MODULES = {
     "Source": "data.source",
     "SpanModel": "modeling.models",
     "Task": "modeling.task",
+    "UnifyClassifier": "estimators.classifier",
+    "UnifyRegressor": "estimators.regressor",
     "UnifyTrainer": "training.trainer",
     "UnifyTrainingArguments": "training.training_args",
     "UsageError": "modeling.errors",

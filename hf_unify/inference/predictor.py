@@ -6,20 +6,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import torch
 from transformers import PreTrainedModel
 
 from ..modeling.answering import Answerer
-from ..modeling.base_model import UnifyModel
+from ..modeling.base_model import UnifyModel, longest_input
 from ..modeling.encoder.bert_layers import fuse_layers
 from ..modeling.errors import UsageError, first_line, listing, require_choice
 from ..modeling.heads.sentence import QUESTION_HEAD
 from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kinds.base import Record
-from ..modeling.kinds.table import kind_of, unused_keys
-from ..modeling.loading import hub_options
-from ..modeling.models import load_model
+from ..modeling.kinds.table import kind_of, resolve, unused_keys
+from ..modeling.loading import hub_options, read_config
+from ..modeling.models import MODELS, MultiHeadModel, load_model
 from ..modeling.questions import asked_task
+from ..modeling.stock import stock_task
 from ..modeling.task import OVERRIDABLE, ResolvedTask, Task
 from ..tasks.families import outcome_class
 from .export_files import export_config, load_export
@@ -48,14 +50,18 @@ class Predictor:
         batch_size: int | None = None,
         **options: Any,
     ) -> Self:
-        """`name` is a folder or a Hub id: one of our checkpoints, an export, or a stock one with a trained head."""
+        """`name` is a folder or a Hub id: our checkpoint, an export, a stock checkpoint, or for `embed` any encoder."""
         name, hub = os.fspath(name), hub_options(options)
         if saved := export_config(name, hub):
             if str(device or "cpu") != "cpu":
                 raise UsageError(f"{name} is an export, which runs on the CPU. On {device}, use the original model.")
             # `precision` is the graph's. The heads are too small to gain from it.
             return cls(load_export(name, saved, precision, hub), "fp32", batch_size)
-        model = load_model(name, dtype=torch.float32, **options)
+        saved = read_config(name, hub)
+        if saved["model_type"] in MODELS or stock_task(saved) is not None:
+            model = load_model(name, dtype=torch.float32, **options)
+        else:
+            model = MultiHeadModel.from_encoder(name, [], **options)
         device = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
         try:
             torch.empty(0, device=device)
@@ -65,11 +71,20 @@ class Predictor:
 
     @property
     def tasks(self) -> dict[str, ResolvedTask]:
+        """Refuses a bare encoder, so that nothing goes on to answer with it."""
+        if not self.model.tasks:
+            raise UsageError(
+                f"{self.model.encoder.name_or_path} has no trained head that hf_unify can run, so it can only embed. "
+                "Train it first: pass it as model_name_or_path."
+            )
         return self.model.tasks
+
+    def _task_named(self, name: str | None) -> ResolvedTask:
+        return self.tasks.get(name or "") or self.model.task_named(name)
 
     def task_with(self, name: str | None, **overrides: Any) -> ResolvedTask:
         """A task, with other values for what may differ from training."""
-        saved = self.model.task_named(name)
+        saved = self._task_named(name)
         if not overrides:
             return saved
         for key in overrides:
@@ -82,23 +97,16 @@ class Predictor:
             raise UsageError(f"Task {task.name!r} reads {wanted} text columns, but got {listing(task.text_columns)}.")
         return self.model.resolve(kind_of(task).settle({}))
 
-    def _records(
-        self, tasks: Sequence[Task], texts: tuple[list[str], list[str] | None], top_k: int = 1
-    ) -> dict[str, list[Record]]:
-        records = self.answerer.records(tasks, *texts, top_k)
-        self.answerer.warn_of_cuts()
-        return records
-
     def predict(
         self, task: str | None, inputs: Iterable[Any], top_k: int = 1, threshold: float | None = None
     ) -> list[Record]:
         """A record for each text, pair, or mapping by column name. `task` may be None where there is only one."""
         chosen = self.task_with(task) if threshold is None else self.task_with(task, threshold=threshold)
-        return self._records([chosen], split_inputs(chosen, inputs), top_k)[chosen.name]
+        return self.answerer.predict(chosen, inputs, top_k)
 
     def predict_tasks(self, tasks: Sequence[str], inputs: Iterable[Any], top_k: int = 1) -> list[dict[str, Record]]:
         """For each input, its records by task. Tasks share a pass through the encoder wherever they can."""
-        chosen, rows = [self.model.task_named(task) for task in tasks], input_rows(inputs)
+        chosen, rows = [self._task_named(task) for task in tasks], input_rows(inputs)
         groups: list[tuple[tuple[list[str], list[str] | None], list[Task]]] = []
         for task in chosen:
             texts = split_inputs(task, rows)
@@ -109,7 +117,8 @@ class Predictor:
                 group.append(task)
         found: dict[str, list[Record]] = {}
         for texts, members in groups:
-            found |= self._records(members, texts, top_k)
+            found |= self.answerer.records(members, *texts, top_k)
+        self.answerer.warn_of_cuts()
         return [{task.name: found[task.name][row] for task in chosen} for row in range(len(rows))]
 
     def ask(
@@ -131,7 +140,27 @@ class Predictor:
         task = self.model.resolve(replace(asked_task(question, labels, kind, range), threshold=threshold))
         if "threshold" in unused_keys(task):
             raise UsageError('threshold is for a yes-or-no question, or for kind="multi_label". Remove it.')
-        return self._records([task], split_inputs(task, inputs))[task.name]
+        return self.answerer.predict(task, inputs)
+
+    def embed(
+        self,
+        texts: Iterable[Any],
+        normalize: bool = True,
+        text_prefix: str | None = None,
+        max_seq_length: int | None = None,
+        long_texts: str = "windows",
+    ) -> np.ndarray:
+        """A vector for each text, (rows, width), of length 1 unless `normalize` is off.
+
+        By default a text gets the model's own prefix, and a long one is the mean of its windows of 256 tokens.
+        """
+        reading = Task("embed", "classification", ["text"], max_seq_length=max_seq_length, long_texts=long_texts)
+        task = resolve(reading, longest_input(self.model.encoder.config))
+        prefix = self.model.config.text_prefix if text_prefix is None else text_prefix
+        vectors = self.answerer.embed(task, split_inputs(task, texts)[0], prefix)
+        if normalize:
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+        return vectors
 
     def evaluate(
         self, task: str | None, data: "Data", source: "Source | None" = None, **overrides: Any

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -16,11 +16,13 @@ from .base_model import UnifyModel
 from .encoder.encoding import Reads, Tokens, encode
 from .encoder.precision import autocast, native_precision
 from .errors import UsageError
+from .inputs import split_inputs
 from .kinds.base import Record, Texts, TokenKind, by_example
 from .kinds.sentence.base import SentenceKind
+from .kinds.sentence.long_texts import text_windows
 from .kinds.table import kind_of
 from .questions import QuestionsOf, question_texts
-from .task import Task
+from .task import ResolvedTask, Task
 from .text.featurizer import Joined, TokenRows, runs_of
 
 logger = logging.getLogger(__name__)
@@ -223,6 +225,35 @@ class Answerer:
                 outputs = by_example(self.outputs(kind.task, rows, top_k), rows["example"])
                 found[kind.task.name] += kind.records(outputs, *inputs, top_k)
         return found
+
+    def predict(self, task: Task, inputs: Iterable[Any], top_k: int = 1) -> list[Record]:
+        """The records for what a Python caller passes, with a warning if any text was cut."""
+        records = self.records([task], *split_inputs(task, inputs), top_k)[task.name]
+        self.warn_of_cuts()
+        return records
+
+    def token_features(self, sequences: list[Joined]) -> list[torch.Tensor]:
+        """Each sequence's (length, width)."""
+        return [self._finite(features).clone() for features in self._features_of(sequences, "tokens")]
+
+    def embed(self, task: ResolvedTask, texts: Texts, prefix: str) -> np.ndarray:
+        """(rows, width), pooled as the model pools. A text of several windows gets their mean."""
+        featurizer, is_mean = self.model.featurizer, self.model.config.pooling == "mean"
+        room, lead = (
+            featurizer.room(task.max_seq_length, False, [None]),
+            len(featurizer.token_ids([prefix.rstrip()])[0]),
+        )
+        vectors = np.empty((len(texts), self.model.encoder.config.hidden_size), dtype=np.float32)
+        for part in runs_of([len(text) // _SEQUENCE_CHARACTERS for text in texts], _SEQUENCES_AT_ONCE):
+            by_text = [
+                [ids] if task.long_texts == "start" else text_windows([ids], room, lead, task.long_texts == "end")[0]
+                for ids in featurizer.token_ids([prefix + text for text in texts[part]])
+            ]
+            sequences = [featurizer.join(None, ids, None, task.max_seq_length) for ids in chain.from_iterable(by_text)]
+            found = self._finite(torch.stack(self._features_of(sequences, "summary" if is_mean else "first")))
+            by_window = (found[:, 1] if is_mean else found).split(list(map(len, by_text)))
+            vectors[part] = torch.stack([windows.mean(0) for windows in by_window]).numpy()
+        return vectors
 
 
 def pad_features(features: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:

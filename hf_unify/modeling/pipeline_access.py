@@ -13,13 +13,21 @@ class ModelWithPipelines(UnifyModel):
         # transformers' pipelines take seconds to import.
         from .pipelines.classification import ClassificationPipeline
         from .pipelines.decision import DecisionPipeline
+        from .pipelines.features import FeaturePipeline
         from .pipelines.multiple_choice import ChoicePipeline
         from .pipelines.span import SpanPipeline
         from .pipelines.tagging import TaggingPipeline
 
         pipelines = {
             kind.name: kind
-            for kind in (ClassificationPipeline, ChoicePipeline, DecisionPipeline, SpanPipeline, TaggingPipeline)
+            for kind in (
+                ClassificationPipeline,
+                ChoicePipeline,
+                DecisionPipeline,
+                FeaturePipeline,
+                SpanPipeline,
+                TaggingPipeline,
+            )
         }
         require_choice("pipeline", name, pipelines)
         return pipelines[name](self, **options)

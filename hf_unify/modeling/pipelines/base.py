@@ -11,7 +11,6 @@ from ..answering import Answerer
 from ..base_model import UnifyModel
 from ..encoder.bert_layers import fuse_layers
 from ..errors import UsageError, listing, require_choice
-from ..inputs import split_inputs
 from ..kinds.base import Record
 from ..kinds.table import kind_of
 
@@ -73,9 +72,7 @@ class UnifyPipeline(Pipeline):
         """What `Predictor.predict` gives. `fields` that are not None stand in for those of the task."""
         task = self.model.tasks[self.chosen_task(task_name)]
         task = self.model.resolve(replace(task, **{key: value for key, value in fields.items() if value is not None}))
-        records = self.answerer.records([task], *split_inputs(task, inputs), top_k)[task.name]
-        self.answerer.warn_of_cuts()
-        return records
+        return self.answerer.predict(task, inputs, top_k)
 
     def chosen_task(self, task_name: str | None) -> str:
         fitting = [name for name, task in self.model.tasks.items() if kind_of(task).pipeline == self.name]
