@@ -108,7 +108,7 @@ class UnifyEstimator(BaseEstimator):
 
     def _training_texts(self, X: Any, y: Any) -> pd.DataFrame:
         # A fit that fails must not leave the earlier model beside the new labels.
-        vars(self).pop("predictor_", None)
+        self.__dict__.pop("predictor_", None)
         if y is None:
             raise UsageError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         return self._texts(X, is_fitting=True)
@@ -120,7 +120,9 @@ class UnifyEstimator(BaseEstimator):
         # A grid gives numpy's numbers, which Trainer cannot write as JSON.
         given = {name: value.item() if isinstance(value, np.generic) else value for name, value in given.items()}
         quiet = {} if self.verbose else {"disable_tqdm": True}
-        settings = {"seed": int(seed), "save_only_model": True} | quiet | given | (self.training_args or {})
+        settings: dict[str, Any] = (
+            {"seed": int(seed), "save_only_model": True} | quiet | given | (self.training_args or {})
+        )
         if "output_dir" in settings:
             raise UsageError("An estimator writes no files. Remove output_dir, and call save_pretrained after fit.")
         return UnifyTrainingArguments(folder, **settings)
