@@ -116,9 +116,9 @@ def distil(
         return targets[task.name].loss(student, task, logits, labels.tolist())
 
     # This hides the model's own `loss` for the run. With `compute_loss_func`, that would still read the row numbers.
-    vars(student)["loss"] = loss
+    student.__dict__["loss"] = loss
     try:
         trainer.train()
     finally:
-        del vars(student)["loss"]
+        del student.__dict__["loss"]
     return trainer

@@ -90,4 +90,4 @@ def _inputs(task: ResolvedTask, rows: Rows) -> list[Row]:
     texts, pairs = kind.texts_and_pairs(input_cells(rows.table, columns, kind.takes_lists))
     if pairs is not None and kind.reads_tokens and not kind.takes_pairs:
         texts, pairs = texts + pairs, None
-    return [(text, pair) for text, pair in zip(texts, pairs or [None] * len(texts), strict=True) if text.strip()]
+    return [(text, pairs[at] if pairs else None) for at, text in enumerate(texts) if text.strip()]

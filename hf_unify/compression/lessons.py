@@ -103,7 +103,8 @@ class RegressionLesson(SentenceLesson):
     def loss(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """On a scale of 0 to 5, whatever the task's, so that it neither drowns the other tasks nor is drowned."""
         kind, (low, high) = Regression(self.task), self.task.ends
-        return F.smooth_l1_loss(*(5 * kind.values(one) / (high - low) for one in (logits, targets)), beta=0.25)
+        given, taught = (5 * kind.values(one) / (high - low) for one in (logits, targets))
+        return F.smooth_l1_loss(given, taught, beta=0.25)
 
 
 class ChoiceLesson(Lesson):

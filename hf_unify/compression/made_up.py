@@ -44,7 +44,8 @@ def _variant(text: str, other: str, random: Random) -> str:
 
 def variants(task: Task, rows: list[Row], count: int, seed: int) -> list[Row]:
     """Up to `count` new rows. Tasks with the same rows get the same variants."""
-    random, made = Random(seed), []
+    random = Random(seed)
+    made: list[Row] = []
     varies_second = not isinstance(kind_of(task), MultipleChoice | Span)
     for at in range(count):
         (text, pair), (other, other_pair) = rows[at % len(rows)], random.choice(rows)
