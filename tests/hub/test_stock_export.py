@@ -2,7 +2,13 @@ from dataclasses import replace
 
 import pytest
 import torch
-from transformers import AutoModelForQuestionAnswering, AutoModelForSequenceClassification, AutoTokenizer, pipeline
+from transformers import (
+    AutoModelForMultipleChoice,
+    AutoModelForQuestionAnswering,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    pipeline,
+)
 
 from hf_unify import MultiHeadModel, Predictor, Task, UsageError
 from hf_unify.export.stock import export
@@ -51,6 +57,20 @@ def test_a_model_that_reads_the_mean_exports_too(encoder_folder, tmp_path, famil
     for task in TASKS[: -1 if family in TANH_FAMILIES else -2]:
         export(model, tmp_path / task.name, task.name)
         assert_same_scores(model, task.name, tmp_path / task.name)
+
+
+@pytest.mark.parametrize(
+    ("family", "pooling"),
+    [*((family, "cls") for family in (*TANH_FAMILIES, "distilbert", "electra")), ("bert", "mean")],
+)
+def test_the_stock_multiple_choice_class_gives_our_scores(encoder_folder, tmp_path, family, pooling):
+    model = random_model(encoder_folder(family), [Task("quiz", "multiple_choice")], pooling=pooling)
+    export(model, tmp_path, "quiz")
+    choices = ["bread", "a good match", "the hotel"]
+    inputs = AutoTokenizer.from_pretrained(tmp_path)([TEXTS[0]] * 3, choices, padding=True, return_tensors="pt")
+    found = AutoModelForMultipleChoice.from_pretrained(tmp_path)(**{key: part[None] for key, part in inputs.items()})
+    [record] = Predictor(model, "fp32").predict("quiz", [{"text": TEXTS[0], "choices": choices}])
+    assert found.logits[0].softmax(0).tolist() == close_to(record["scores"], 1e-4)
 
 
 def test_an_encoder_that_cannot_average_is_refused_with_the_cure(encoder_folder, tmp_path):

@@ -28,7 +28,7 @@ class MultipleChoice(SentenceKind):
     family = "multiple_choice"
     pipeline = "multiple-choice"
     example_input = '{"text": "What melts ice?", "choices": ["heat", "cold"]}'
-    stock_class = None
+    stock_class = "MultipleChoice"
     row_metrics = ("accuracy",)
     defaults = Kind.defaults
     keys = ("choices_column", "label_values", "text_separator", "question", "head_options")
