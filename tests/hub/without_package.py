@@ -9,6 +9,7 @@ import sys
 CALLS = {
     "question-answering": ({"question": "Where does the ferry stop?", "context": "we saw Oslo today."}, {"top_k": 2}),
     "text-classification": ("the soup was good", {"task_name": "topic", "top_k": None}),
+    "feature-extraction": ("the soup", {}),
     "decision": ({"state": "the soup was good", "questions": {"mood": {"type": "noul"}}}, {}),
 }
 

@@ -70,6 +70,7 @@ def code_entries(saved: dict[str, Any]) -> dict[str, Any]:
     return {
         "auto_map": {"AutoConfig": f"{stem}Config"} | dict.fromkeys(auto_classes, f"{stem}Model"),
         "custom_pipelines": {
-            name: {"impl": f"{_MODELING}.ModelsOwnPipeline", "pt": ["AutoModel"]} for name in pipeline_names(saved)
+            name: {"impl": f"{_MODELING}.ModelsOwnPipeline", "pt": ["AutoModel"]}
+            for name in [*pipeline_names(saved), "feature-extraction"]
         },
     }
