@@ -181,6 +181,11 @@ class ColumnChooser:
     def _is_inner(self, name: str) -> bool:
         return "." in name and name.partition(".")[0] in self.names
 
+    def _first_of_lists(self, names: Iterable[str]) -> str | None:
+        return next(
+            (found for name in names if (found := self._first([name])) and holds_lists(self.table, found)), None
+        )
+
     def _first(self, names: Iterable[str]) -> str | None:
         return first_column(names, self.names, self.place)
 

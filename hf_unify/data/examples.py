@@ -68,9 +68,9 @@ class Examples(ABC):
         columns = {"text": texts} | ({} if pairs is None else {"text_pair": pairs})
         return pa.table({name: pa.array(column, pa.string()) for name, column in columns.items()})
 
-    @abstractmethod
     def strata(self) -> np.ndarray:
         """For each row, the class whose share a split should keep, or -1 for no label."""
+        return np.where(self.labelled, 0, -1)
 
     @abstractmethod
     def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.Array | pa.ChunkedArray:

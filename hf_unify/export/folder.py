@@ -13,7 +13,7 @@ def new_folder(name: str) -> Iterator[Path]:
     """A folder to fill. Its files reach `name` only once all are written, so a failed export leaves none there."""
     out = Path(name).expanduser().resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UsageError(f"{name} is there already, and an export overwrites nothing. Name a new or empty folder.")
+        raise UsageError(f"{name} is there already, and nothing is overwritten. Name a new or empty folder.")
     # Within `out` where it exists, as that may be a mounted volume in a parent that cannot be written to.
     nearest = next(folder for folder in (out, *out.parents) if folder.is_dir())
     with TemporaryDirectory(prefix=".export_", dir=nearest) as partial:

@@ -26,11 +26,6 @@ _RIGHT_NAMES = ("label", "answerkey", "answer", "correct", "correctanswer", "tar
 
 
 class MultipleChoiceColumns(ColumnChooser):
-    def _list_column(self) -> str | None:
-        return next(
-            (found for name in _LIST_NAMES if (found := self._first([name])) and holds_lists(self.table, found)), None
-        )
-
     def _candidate_columns(self) -> list[str]:
         """A label's letter or number goes by the marks in their names, wherever they stand."""
         marks = {name: match[2] for name in self.names if (match := _ONE_CANDIDATE.fullmatch(name_key(name)))}
@@ -51,7 +46,7 @@ class MultipleChoiceColumns(ColumnChooser):
         if task.choices_column is not None:
             return True
         # Where every row has the same candidates, they are a classifier's labels.
-        found = listed(self._list_column()) or self._evident_candidates()
+        found = listed(self._first_of_lists(_LIST_NAMES)) or self._evident_candidates()
         if (
             task.labels
             or not found
@@ -67,7 +62,7 @@ class MultipleChoiceColumns(ColumnChooser):
         if saved and (strict or all(matching_columns(name, self.names) for name in saved)):
             found = [require_column(name, self.names, self.place, "choices_column") for name in saved]
         else:
-            found = listed(self._list_column()) or self._candidate_columns()
+            found = listed(self._first_of_lists(_LIST_NAMES)) or self._candidate_columns()
         if len(found) < 2 and not (found and holds_lists(self.table, found[0])):
             raise UsageError(
                 f"In {self.place}, no list of candidates is in {listing(found or self.names)}. Set choices_column to a "

@@ -104,9 +104,6 @@ class MultipleChoiceExamples(Examples):
     def _targets(self, used: np.ndarray, role: str, first: int, size: int) -> pa.Array:
         return pa.array(self.targets[used], mask=~self.labelled[used])
 
-    def strata(self) -> np.ndarray:
-        return np.where(self.labelled, 0, -1)
-
     def summary(self, targets: pa.ChunkedArray) -> dict[str, Any]:
         return {
             "label_counts": {f"candidate {at}": count for at, count in sorted(Counter(targets.to_pylist()).items())}

@@ -67,8 +67,9 @@ class SentenceOutcome(Outcome):
         return [record for _, records in self.records_in_parts() for record in records]
 
     def records_in_parts(self) -> Iterator[tuple[slice, list[Record]]]:
+        pairs = self.examples.select_columns([name for name in self.examples.column_names if name == "text_pair"])
         for part in self.kind.in_parts(len(self.outputs)):
-            yield part, self.kind.answers(self.outputs[part], self.examples[part].get("text_pair"))
+            yield part, self.kind.answers(self.outputs[part], pairs[part]["text_pair"] if pairs.num_columns else None)
 
     @cached_property
     def _by_query(self) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -65,9 +65,6 @@ class SpanExamples(Examples):
     def _ids(self, batch: pa.Table, first: int) -> pa.Array:
         return pa.array(question_ids(batch, self.columns.id, first), pa.string())
 
-    def strata(self) -> np.ndarray:
-        return np.where(self.labelled, 0, -1)
-
     def kept_together(self) -> list[list[str]]:
         context = [self.columns.texts[1]]
         title = first_column(["title"], self.rows.table.column_names, self.rows.place)

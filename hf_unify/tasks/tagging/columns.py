@@ -20,12 +20,6 @@ _MOST_SEARCHED, _MOST_TAGS = 32, 200
 class TaggingColumns(ColumnChooser):
     takes_lists = True
 
-    def _words(self) -> str | None:
-        return next(
-            (found for name in WORD_LIST_NAMES if (found := self._first([name])) and holds_lists(self.table, found)),
-            None,
-        )
-
     def _cells(self, name: str) -> list[Any]:
         return [cell for cell in lists_of(self._sample[name]) if cell and not is_blank(cell)]
 
@@ -44,7 +38,7 @@ class TaggingColumns(ColumnChooser):
         tags = {str(tag) for row in rows for tag in row}
         if "O" in tags and len(tags) > 1 and all(map(is_tag_name, tags)) and max(map(len, rows)) > 1:
             return True
-        words = self._words()
+        words = self._first_of_lists(WORD_LIST_NAMES)
         if words in (None, name) or not holds_lists(self.table, name):
             return False
         pairs = zip(*(lists_of(self._sample[column]) for column in (name, words)), strict=True)
@@ -90,7 +84,9 @@ class TaggingColumns(ColumnChooser):
     def _unnamed_texts(self, task: Task, saved: list[str], strict: bool) -> list[str]:
         labels = [name for name in label_columns(task) if name in self.names] or self._tag_columns(task)
         has_spans = any(self._holds_spans(name) for name in labels)
-        if (words := self._words()) and not ((has_spans or not labels) and self._first(sorted(SURE_TEXT_NAMES))):
+        if (words := self._first_of_lists(WORD_LIST_NAMES)) and not (
+            (has_spans or not labels) and self._first(sorted(SURE_TEXT_NAMES))
+        ):
             return [words]
         return super()._unnamed_texts(replace(task, label_column=labels or None), saved, strict)
 

@@ -47,13 +47,9 @@ class Checkpoint:
     def lone_task_name(self, kind: str | None) -> str:
         """For a task that the user did not name. A checkpoint's only task of its kind goes on under its own name."""
         same_kind = [name for name, task in self.tasks.items() if kind in (None, task.kind)]
-        return (
-            same_kind[0]
-            if self.is_ours and len(same_kind) == 1
-            else kind
-            if kind in KINDS and KINDS[kind].reads_tokens
-            else "label"
-        )
+        if self.is_ours and len(same_kind) == 1:
+            return same_kind[0]
+        return kind if kind in KINDS and KINDS[kind].reads_tokens else "label"
 
 
 def _inherit(task: Task, saved: Task, trains: bool) -> Task:
