@@ -8,16 +8,30 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
+from transformers import PreTrainedModel
 
 from ..inference.predictor import Predictor
+from ..modeling.answering import Answerer
+from ..modeling.encoder.bert_layers import FEW_TOKENS
+from ..modeling.encoder.encoding import encode
 from ..modeling.errors import UsageError
 from ..modeling.kinds.table import kind_of
 from .address import url_of
 from .app import build_app
 from .limits import Limits
-from .short_passes import speed_up_short_passes
 
 logger = logging.getLogger(__name__)
+
+# `Packing` rounds a short pass up to a multiple of this.
+_SIZE_STEP = 4
+
+
+def _meet_short_passes(answerer: Answerer) -> None:
+    """oneDNN compiles and keeps a kernel for each size of pass, which no request should wait for."""
+    model = answerer.model
+    with answerer.running():
+        for count in range(1, FEW_TOKENS // _SIZE_STEP + 1) if isinstance(model.encoder, PreTrainedModel) else ():
+            encode(model.encoder, model.featurizer.pad([([0] * _SIZE_STEP, _SIZE_STEP)] * count), "tokens")
 
 
 def warmed_up(predictor: Predictor) -> Predictor:
@@ -25,7 +39,7 @@ def warmed_up(predictor: Predictor) -> Predictor:
     tasks = [task for task in predictor.tasks.values() if predictor.model.is_trained(task)]
     if not tasks:
         raise UsageError("The model has no trained task, so it has nothing to serve. Train it first.")
-    speed_up_short_passes(predictor.answerer)
+    _meet_short_passes(predictor.answerer)
     for task in tasks:
         kind = kind_of(task)
         # A list passes for a text's words, and for its candidates.

@@ -55,24 +55,35 @@ def test_the_encoder_still_honours_a_mask_when_called_directly(encoder_folder, f
     torch.testing.assert_close(model.encoder(**batch)[0][real], stock(**batch)[0][real], atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("in_bf16", [True, False])
 @pytest.mark.parametrize("family", ["bert", "distilbert"])
-def test_weights_kept_for_prediction_follow_every_change(encoder_folder, family):
+def test_weights_kept_for_prediction_follow_every_change(encoder_folder, family, in_bf16):
     model, _ = load(encoder_folder, family, fused=True)
-    tokens = Tokens(**padded_pairs(model))
+    tokens = Tokens(**padded_pairs(model) if in_bf16 else model.tokenizer(["the soup was good"], return_tensors="pt"))
 
     def predicted(encoder):
-        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=in_bf16):
             return encode(encoder, tokens, "first").float()
 
     before, original = predicted(model.encoder), copy.deepcopy(model.encoder.state_dict())
-    torch.testing.assert_close(before, encode(model.encoder, tokens, "first"), atol=0.05, rtol=0)
+    torch.testing.assert_close(before, encode(model.encoder, tokens, "first"), atol=0.05 if in_bf16 else 1e-5, rtol=0)
     predicted(model.encoder)
     encode(model.encoder, tokens, "first")[:, 0].sum().backward()
     torch.optim.AdamW(model.encoder.parameters(), lr=0.05, fused=True).step()
-    assert torch.equal(predicted(model.encoder), predicted(copy.deepcopy(model.encoder)))
+    # In fp32, the last bit of a one-row product depends on where the weights lie in memory.
+    copied = predicted(copy.deepcopy(model.encoder))
+    torch.testing.assert_close(predicted(model.encoder), copied, atol=0 if in_bf16 else 1e-5, rtol=0)
     assert not torch.allclose(predicted(model.encoder), before, atol=0.05)
     model.encoder.load_state_dict(original)
     assert torch.equal(predicted(model.encoder), before)
+
+
+def test_a_model_that_was_made_in_inference_mode_answers(encoder_folder):
+    with torch.inference_mode():
+        model, stock = load(encoder_folder, "bert", fused=True)
+        batch = model.tokenizer(["the soup was good"], return_tensors="pt")
+        ours = encode(copy.deepcopy(model.encoder), Tokens(**batch), "tokens")
+        torch.testing.assert_close(ours, stock(**batch)[0], atol=1e-5, rtol=0)
 
 
 def test_left_padding_changes_nothing(encoder_folder):

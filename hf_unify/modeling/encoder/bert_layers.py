@@ -19,6 +19,10 @@ from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttenti
 from .packing import MASKED, Packing
 from .precision import has_onednn_bf16, to_device
 
+FEW_TOKENS = 64
+# The passes that weights are laid out for.
+_USUAL_ROWS = {torch.float32: FEW_TOKENS, torch.bfloat16: 512}
+
 
 class Layer(NamedTuple):
     query: Any
@@ -66,6 +70,15 @@ def _is_plain(linear: nn.Module) -> bool:
 
 def _joined(parts: Sequence[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
     return parts[0].to(dtype) if len(parts) == 1 else torch.cat([part.to(dtype) for part in parts])
+
+
+def _gains_from_layout(rows: torch.Tensor) -> bool:
+    """With few rows, MKL's fp32 product spends most of its time laying out the weights, and does that on one core."""
+    if torch.is_grad_enabled() or rows.device.type != "cpu" or torch.jit.is_tracing():
+        return False
+    if rows.dtype == torch.float32:
+        return len(rows) <= FEW_TOKENS and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return rows.dtype == torch.bfloat16 and has_onednn_bf16()
 
 
 def _attend_from_first(layer: Layer, hidden: torch.Tensor, packing: Packing) -> torch.Tensor:
@@ -135,17 +148,13 @@ class FusedForward:
     def project(self, rows: torch.Tensor, *linears: nn.Linear, activation: Any = None) -> torch.Tensor:
         """The outputs of `linears` side by side."""
         weights, biases = [linear.weight for linear in linears], [linear.bias for linear in linears]
-        if (
-            torch.is_grad_enabled()
-            or rows.device.type != "cpu"
-            or rows.dtype != torch.bfloat16
-            or not has_onednn_bf16()
-        ):
+        if not _gains_from_layout(rows):
             output = F.linear(rows, _joined(weights, rows.dtype), _joined(biases, rows.dtype))
             return output if activation is None else activation(output)
-        key, stamp = (linears[0], rows.dtype), [(part.data_ptr(), part._version) for part in weights + biases]
+        key = linears[0], rows.dtype
+        stamp = [(part.data_ptr(), part.is_inference() or part._version) for part in weights + biases]
         if key not in self.kept or self.kept[key][0] != stamp:
-            laid_out = torch.ops.mkldnn._reorder_linear_weight(_joined(weights, rows.dtype), 512)
+            laid_out = torch.ops.mkldnn._reorder_linear_weight(_joined(weights, rows.dtype), _USUAL_ROWS[rows.dtype])
             self.kept[key] = stamp, laid_out, _joined(biases, rows.dtype)
         _, weight, bias = self.kept[key]
         if type(activation) is GELUActivation:

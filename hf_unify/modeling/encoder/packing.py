@@ -70,7 +70,10 @@ class Packing:
         self.lengths = mask.sum(1)
         self.starts = self.lengths.cumsum() - self.lengths
         self.token_count = int(self.lengths.sum())
-        self.size = rounded_size(self.token_count, finest=16 if self.token_count > 64 else 4)
+        # Training in fp32 runs on BLAS, which takes any shape, so more filler would only add work.
+        on_blas = device.type == "cpu" and torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+        finest = 16 if self.token_count > 64 else 4
+        self.size = _round_up(self.token_count, 4) if on_blas else rounded_size(self.token_count, finest)
         filler = (0, self.size - self.token_count)
         self.token_index = to_device(np.pad(np.flatnonzero(mask), filler), device)
         self.positions = to_device(np.pad(mask.cumsum(1)[mask] - 1, filler), device)[None]
