@@ -11,7 +11,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -70,14 +70,14 @@ def wnut(bench: Bench) -> dict[str, float]:
 
 
 def tagging_speed(bench: Bench) -> dict[str, float]:
-    """Rows a second: the median of the epochs after the first."""
+    """Rows a second over all three epochs, since ours grow faster as layers freeze."""
     sentences, settings = read_tagged(bench.data / "wnut17/train.conll")[::21], _WNUT | {"num_train_epochs": 3}
     ours, stock = Stopwatch(len(sentences)), Stopwatch(len(sentences))
     args = UnifyTrainingArguments(str(bench.folder), save_strategy="no", **settings)
     source = Source(pd.DataFrame(sentences, columns=["tokens", "tags"]), validation_fraction=0)
     UnifyTrainer(BERT_CASED, args, [(Task("entities"), source)], callbacks=[ours]).train()
     stock_tagger(BERT_CASED, sentences, settings, is_sorted=True, callbacks=[stock])
-    speeds = {"hf_unify": 1 / median(ours.laps[1:]), "stock": 1 / median(stock.laps[1:])}
+    speeds = {"hf_unify": 1 / fmean(ours.laps), "stock": 1 / fmean(stock.laps)}
     return speeds | {"ratio": speeds["hf_unify"] / speeds["stock"]}
 
 

@@ -52,7 +52,9 @@ def _files(data_dir: Path, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     return tuple(part.replace({"label": TREC_NAMES}) if name == "trec" else part for part in parts)
 
 
-def labelled_set(data_dir: Path, name: str, for_tuning: bool = False, train_file: str | None = None) -> LabelledSet:
+def labelled_set(
+    data_dir: Path, name: str, for_tuning: bool = False, train_file: str | None = None, whole_test: bool = False
+) -> LabelledSet:
     """With `for_tuning`, the scored rows are taken from the training file, and the test file plays no part."""
     train, test = _files(data_dir, name)
     own = train if train_file is None else _table(data_dir / name / train_file)
@@ -63,5 +65,5 @@ def labelled_set(data_dir: Path, name: str, for_tuning: bool = False, train_file
             else train[~train.text.isin(own.text)].sample(_TEST_ROWS, random_state=0)
         )
         own = own[~own.text.isin(test.text)]
-    is_whole = train_file is not None or len(test) <= _TEST_ROWS
+    is_whole = whole_test or train_file is not None or len(test) <= _TEST_ROWS
     return LabelledSet(own, test if is_whole else test.sample(_TEST_ROWS, random_state=0))
