@@ -51,7 +51,9 @@ class Settings:
 
     def arguments(self, output_dir: str) -> UnifyTrainingArguments:
         own = {key: value for key, value in vars(self).items() if key not in ("student", "layers", "variants")}
-        return UnifyTrainingArguments(output_dir=output_dir, eval_strategy="no", save_strategy="no", **own)
+        # A student has far more to learn than a head, so all its layers train to the end.
+        fixed = {"eval_strategy": "no", "save_strategy": "no", "progressive_freezing": False}
+        return UnifyTrainingArguments(output_dir=output_dir, **fixed | own)
 
 
 def _outcomes(answerer: Answerer, tables: dict[str, pa.Table], top_k: int = 1) -> dict[str, Outcome]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from inspect import signature
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
 from .configuration import UnifyConfig
-from .encoder.encoding import Encode, Tokens, allow_packing, encode, encode_in_passes, first_position, read
+from .encoder.encoding import Encode, Reads, Tokens, allow_packing, encode, encode_in_passes, first_position, read
+from .encoder.precision import to_device
 from .encoder_checks import PROBE, probing, require_finite, require_own_tokenizer, require_reading
 from .errors import UsageError, listing, require_choice
 from .hub.portable_model import PortableModel
@@ -277,6 +278,18 @@ class UnifyModel(PortableModel):
             for name, task in self.tasks.items()
         }
 
+    def forward_together(self, tokens: Tokens, by_task: list[dict[str, Any]]) -> list[TaskOutput]:
+        """Each task's output from one pass. Its inputs are `forward`'s, with the `places` of its rows in `tokens`."""
+        wanted = [self.head_of(self.tasks[inputs["task"]]).reads for inputs in by_task]
+        reads = max(wanted, key=get_args(Reads).index)
+        run = encode_in_passes if any("parts" in inputs for inputs in by_task) else encode
+        encoded, outputs = run(self.encoder, tokens, reads), []
+        for inputs, own in zip(by_task, wanted, strict=True):
+            features, mask = encoded.index_select(0, to_device(inputs["places"], self.device)), inputs["attention_mask"]
+            features = read(features[:, : mask.shape[1]], mask, own) if reads == "tokens" else features
+            outputs.append(self.forward(**inputs, features=features))
+        return outputs
+
     def forward(
         self,
         input_ids: torch.Tensor | None = None,
@@ -288,6 +301,7 @@ class UnifyModel(PortableModel):
         features: torch.Tensor | None = None,
         return_dict: bool = True,
         parts: list[int] | None = None,
+        together: list[dict[str, Any]] | None = None,
         **question_inputs: Any,
     ) -> Any:
         """Takes a tokenizer's padded output, or the `features` that a frozen encoder gave for it.
@@ -301,6 +315,8 @@ class UnifyModel(PortableModel):
             assert input_ids is not None, "forward needs input_ids"
             mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
             tokens = Tokens(input_ids, mask, token_type_ids, host_mask)
+            if together:
+                return self.forward_together(tokens, together)
             unnamed = task is None and labels is None and parts is None
             run = encode if parts is None else encode_in_passes
             logits = (

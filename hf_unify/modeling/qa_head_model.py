@@ -66,9 +66,13 @@ class QAHeadModel(ModelWithPipelines):
         tokens, focus = pad_questions(self.featurizer, questions, min(512, longest_input(self.encoder.config)))
         return tokens.to(self.device), to_device(focus, self.device)
 
-    def encode_questions(self, task: Task, phrasing: int = 0) -> torch.Tensor:
+    def _asked(self, task: Task, phrasing: int, asked: Sequence[int] | None) -> list[Question]:
+        questions = self.questions(task, phrasing)
+        return questions if asked is None else [questions[label] for label in asked]
+
+    def encode_questions(self, task: Task, phrasing: int = 0, asked: Sequence[int] | None = None) -> torch.Tensor:
         """Summaries (labels, 2, width) for the shared layout. They depend on no text, so a caller may keep them."""
-        questions, summaries = self.questions(task, phrasing), []
+        questions, summaries = self._asked(task, phrasing, asked), []
         for begin in range(0, len(questions), _QUESTIONS_A_PASS):
             tokens, focus = self._padded(questions[begin : begin + _QUESTIONS_A_PASS])
             summaries.append(encode(self.encoder, tokens, "summary", focus))
@@ -84,10 +88,15 @@ class QAHeadModel(ModelWithPipelines):
         if kind_of(task).reads_tokens:
             return super().score(task, features, mask)
         if self.shares_text:
-            questions = question_inputs.get("question_features")
-            questions = self.encode_questions(task) if questions is None else questions
+            questions, asked = question_inputs.get("question_features"), question_inputs.get("asked")
+            if questions is None:
+                questions = self.encode_questions(task, question_inputs.get("phrasing", 0), asked)
             with torch.autocast(features.device.type, enabled=False):
-                return self.heads[QUESTION_HEAD](features.to(self.dtype), questions.to(self.dtype))
+                logits = self.heads[QUESTION_HEAD](features.to(self.dtype), questions.to(self.dtype))
+            if asked is None:
+                return logits
+            unasked = logits.new_full((len(logits), sentence_kind_of(task).width), MASKED)
+            return unasked.index_copy(1, to_device(asked, self.device), logits)
         width = sentence_kind_of(task).width
         if features.shape[0] % width:
             raise UsageError(f"Task {task.name!r} asks {width} questions of each text, but got {len(features)} rows.")
@@ -97,16 +106,12 @@ class QAHeadModel(ModelWithPipelines):
         """`phrasing` picks the wording. `asked` lists the labels to ask about; the others get a logit of no weight."""
         if not self.shares_text or kind_of(task).reads_tokens:
             return super().logits(task, tokens, encode)
-        questions = self.questions(task, question_inputs.get("phrasing", 0))
-        asked: Sequence[int] | None = question_inputs.get("asked")
-        question_tokens, focus = self._padded(questions if asked is None else [questions[label] for label in asked])
+        asked = question_inputs.get("asked")
+        question_tokens, focus = self._padded(self._asked(task, question_inputs.get("phrasing", 0), asked))
         both = stack_tokens(tokens, question_tokens, self.featurizer.pad_id)
         summaries = encode(self.encoder, both, "summary", stack_rows(tokens.attention_mask, focus))
         count = tokens.input_ids.shape[0]
-        logits = self.score(task, summaries[:count], question_features=summaries[count:])
-        if asked is None:
-            return logits
-        return logits.new_full((count, len(questions)), MASKED).index_copy(1, to_device(asked, self.device), logits)
+        return self.score(task, summaries[:count], question_features=summaries[count:], asked=asked)
 
     def logits_without_task(self, tokens: Tokens) -> Any:
         if self.shares_text:

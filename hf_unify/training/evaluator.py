@@ -29,6 +29,7 @@ from .card_scores import card_scores
 from .python_tasks import TaskDatasets, by_task
 from .recipe.holding import moved_tasks
 from .setup.preparation import Preparation
+from .shared_rows import SharingAnswerer
 from .stock_keys import stock_keys
 from .training_args import UnifyTrainingArguments
 
@@ -109,9 +110,11 @@ class Evaluator:
         return bool(self.fold_outcomes or self.prepared.split("validation"))
 
     def answerer(self) -> Answerer:
+        """Good for as long as the weights stay as they are."""
         if self.args.freeze_encoder:
             return self.frozen_answerer
-        return Answerer(self.model, self.args.precision, self.args.per_device_eval_batch_size)
+        answerer_class = SharingAnswerer if len(self.prepared.data) > 1 else Answerer
+        return answerer_class(self.model, self.args.precision, self.args.per_device_eval_batch_size)
 
     def task(self, name: str) -> ResolvedTask:
         """The task whose head answers for the rows of `name`."""
@@ -124,11 +127,13 @@ class Evaluator:
             folded = self.fold_outcomes if data == "validation" else {}
             fitted = {name: outcome.with_task(self.task(name)) for name, outcome in folded.items()}
             return self._in_order(self._split_outcomes(data) | fitted)
-        outcomes = {}
+        outcomes, answerer = {}, self.answerer()
         for name, rows in by_task(data, list(self.prepared.data)).items():
             task, source = self.task(name), self.prepared.data[name].source
             examples, _ = read_examples(task, rows, source)
-            if outcome := self._outcome(name, examples, tokenize(examples, task, self.model.featurizer, source)):
+            if outcome := self._outcome(
+                answerer, name, examples, tokenize(examples, task, self.model.featurizer, source)
+            ):
                 # The caller chose these very rows.
                 outcomes[name] = self.training_rows.judged(outcome, leaves_out=False)
         return outcomes
@@ -144,23 +149,23 @@ class Evaluator:
         return {name: outcomes[name] for name in self.prepared.data if name in outcomes}
 
     def _split_outcomes(self, split: str, names: list[str] | None = None) -> dict[str, Outcome]:
-        outcomes = {}
+        outcomes, answerer = {}, self.answerer()
         for name in self.prepared.split(split) if names is None else names:
             data = self.prepared.data[name]
-            if outcome := self._outcome(name, data.splits[split], self.prepared.data[name].tokens[split]):
+            if outcome := self._outcome(answerer, name, data.splits[split], data.tokens[split]):
                 origin = data.origins[split]
                 what = "rows held out of the training file" if origin.is_held_out else f"{split} rows"
                 outcome = replace(outcome, rows=ScoredRows(what, origin.line))
                 outcomes[name] = self.all_rows.judged(outcome, leaves_out=self.args.recipe == "auto")
         return outcomes
 
-    def _outcome(self, name: str, examples: Dataset, tokens: Dataset) -> Outcome | None:
+    def _outcome(self, answerer: Answerer, name: str, examples: Dataset, tokens: Dataset) -> Outcome | None:
         task, args = self.task(name), self.args
         if self.has_begun and not self.model.is_trained(task):
             logger.warning("%s: not scored, as no training step has reached its head", name)
             return None
         begin, end = ((args.process_index + at) * len(tokens) // args.world_size for at in (0, 1))
-        by_rank = gather_object([model_outputs(self.answerer(), task, tokens, range(begin, end), args.n_best_size)])
+        by_rank = gather_object([model_outputs(answerer, task, tokens, range(begin, end), args.n_best_size)])
         outputs = by_rank[0] if len(by_rank) == 1 else np.concatenate(by_rank)
         return outcome_class(task)(self.model, task, examples, tokens, outputs, args.n_best_size)
 

@@ -32,6 +32,10 @@ class NegativeSampler:
             self._hard_negatives[labels, : strongest.shape[1]] = strongest[rows]
         return self._hard_negatives
 
+    def marks(self, labels: np.ndarray) -> np.ndarray:
+        """Class numbers (rows,), or a multi-label task's targets, as (rows, labels)."""
+        return labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(len(self._hard_negatives))
+
     def choose(self, marks: np.ndarray, seed: int) -> list[int]:
         """`marks` (rows, labels) is true at each row's own labels, which are always asked."""
         random = np.random.default_rng(seed)

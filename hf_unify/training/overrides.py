@@ -76,8 +76,12 @@ class TrainerOverrides(Trainer):
             super()._run_epoch(**kwargs)
 
     @property
+    def _has_plain_weights(self) -> bool:
+        return self.accelerator.distributed_type in _UNSHARDED
+
+    @property
     def _has_plain_gradients(self) -> bool:
-        return self.accelerator.distributed_type in _UNSHARDED and self.accelerator.scaler is None
+        return self._has_plain_weights and self.accelerator.scaler is None
 
     def _clip_grad_norm(self, model: Any) -> Any:
         """Most steps are clipped, and one limit for all would cut a weighted task's gradient to the others' size."""

@@ -28,7 +28,7 @@ def task_shares(sizes: dict[str, int], mixing: str, temperature: float) -> dict[
 
 
 class TaskBatchSampler:
-    """Batches of one task each, for all ranks: accelerate deals them out in turn.
+    """Batches of one task each, for all ranks: accelerate deals them out in turn. A `RowGroup` counts as one task.
 
     It must have no `batch_size` attribute, or accelerate tops up short batches with rows of other tasks.
     """

@@ -49,11 +49,13 @@ from .overrides import TrainerOverrides
 from .progress import Progress
 from .python_tasks import TaskDatasets, TaskFunctions, functions_by_task, own_arguments, task_pairs
 from .recipe.contrastive import features_given_to
+from .recipe.freezing import LayerFreezing
 from .recipe.steps import Recipe
 from .sampler import TaskBatchSampler
 from .setup.feature_cache import cache_features
 from .setup.model_setup import model_to_train
 from .setup.preparation import Preparation, prepare
+from .shared_rows import model_inputs
 from .training_args import UnifyTrainingArguments, refusing_settings
 from .tuning.task_losses import TaskLosses
 from .uploads import Uploader, card_metadata
@@ -64,7 +66,7 @@ _NO_TRAINING_DATA = "No task has training data. Give a train_file or a train_dat
 
 
 class UnifyTrainer(TrainerOverrides):
-    """Trains on batches of one task each, and scores each task with its own metrics.
+    """Trains on batches of one data set each, and scores each task with its own metrics.
 
     `model` is one of our models, or an encoder's name; by default `args.model_name_or_path`. `tasks` are `Task`s, whose
     rows are in `train_dataset` and `eval_dataset` under their names, or `(Task, Source)` pairs; by default the model's.
@@ -126,12 +128,14 @@ class UnifyTrainer(TrainerOverrides):
             cache_features(self.evaluator.frozen_answerer, tasks, args)
         self.recipe = Recipe(built, tasks, args)
         self.recipe.choose_schedule(lambda: len(self._batch_sampler()))
-        self.train_dataset = TaskBatches(built, self.recipe.rows) if tasks.shares else None
+        self.train_dataset = TaskBatches(built, self.recipe.rows, self.recipe.groups) if tasks.shares else None
         self.negatives = negative_samplers(built, self.recipe.rows, args.max_questions)
         self.interrupts, self.losses = Interrupts(), LossLog()
         self.weight_count = built.num_parameters(exclude_embeddings=True)
         if tasks.shares and not has_own_optimizer:
             self._check_optimizer()
+        if self.recipe.freezes_layers and self._has_plain_weights:
+            self.add_callback(LayerFreezing(built.encoder))
         if args.early_stopping_patience:
             self.add_callback(EarlyStoppingCallback(args.early_stopping_patience))
         self.pop_callback(PrinterCallback if args.disable_tqdm else DEFAULT_PROGRESS_CALLBACK)
@@ -185,6 +189,7 @@ class UnifyTrainer(TrainerOverrides):
             evaluator.record_scores(self.state)
             if self.saves_model:
                 self.store.save_config()
+                self.store.remove_spare_checkpoints(self.state)
         return output
 
     def _start_recipe(self) -> None:
@@ -198,7 +203,7 @@ class UnifyTrainer(TrainerOverrides):
             evaluator.fold_outcomes = trial_outcomes(model, prepared, self.recipe.trial_folds, self._trial_logits)
             set_seed(self.args.seed)
         probes = self.recipe.start(evaluator.answerer())
-        self.train_dataset = TaskBatches(model, self.recipe.rows)
+        self.train_dataset = TaskBatches(model, self.recipe.rows, self.recipe.groups)
         if scores_folds and by_probe:
             evaluator.fold_outcomes = probe_outcomes(model, prepared, probes)
 
@@ -260,10 +265,11 @@ class UnifyTrainer(TrainerOverrides):
         return trial.evaluator.score(outcomes, "eval", time())
 
     def _batch_sampler(self) -> TaskBatchSampler:
-        args = self.args
+        args, groups = self.args, self.recipe.groups
+        rows = sum(map(len, groups.values()))
         return TaskBatchSampler(
-            {name: len(rows) for name, rows in self.recipe.rows.items()},
-            self.prepared.shares,
+            {name: len(group) for name, group in groups.items()},
+            {name: group.draws / rows for name, group in groups.items()},
             args.train_batch_size,
             args.rows_seed,
             args.world_size,
@@ -301,27 +307,33 @@ class UnifyTrainer(TrainerOverrides):
                 optimizer.add_param_group(group | {"params": own, "lr": self.args.head_learning_rate})
         return self.optimizer
 
+    def _with_choices(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """One task's batch, with the questions and windows that the model as it is now should train on."""
+        task = self.unify_model.tasks[batch["task"]]
+        if negatives := self.negatives.get(task.name):
+            batch = batch | {"asked": negatives.choose(negatives.marks(batch["host_labels"]), batch["seed"])}
+        if "features" in batch:
+            batch = batch | self.evaluator.frozen_answerer.question_inputs(task, batch["phrasing"])
+        return self.recipe.with_chosen_windows(task, batch)
+
     def compute_loss(self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, **_: Any) -> Any:
-        inputs = dict(inputs)
-        weight, seed, rows, labels = map(inputs.pop, ("weight", "seed", "rows", "host_labels"))
-        self.update_weight, row_weights = inputs.pop("update_weight"), inputs.pop("row_weights")
-        task, negatives = self.unify_model.tasks[inputs["task"]], self.negatives.get(inputs["task"])
-        if negatives is not None:
-            marks = labels > 0 if labels.ndim == 2 else labels[:, None] == np.arange(len(negatives.hard_negatives))
-            inputs["asked"] = negatives.choose(marks, seed)
-        if "features" in inputs:
-            inputs |= self.evaluator.frozen_answerer.question_inputs(task, inputs["phrasing"])
-        inputs = self.recipe.with_chosen_windows(task, inputs, seed)
-        with features_given_to(self.unify_model.head_of(task)) as features:
-            outputs = model(**inputs)
-        if negatives is not None:
-            negatives.observe(marks, outputs.logits)
-        loss = self.task_losses(task, outputs, inputs["labels"], row_weights)
-        self.losses.add(self.state.global_step + 1, task.name, loss, counts=weight > 0)
-        loss = weight * self.recipe.with_added_losses(
-            loss, task, features[0], inputs.get("parts"), labels, rows, row_weights, seed
-        )
-        return (loss, outputs) if return_outputs else loss
+        """The outputs that it can return are those of the batch's first task."""
+        self.update_weight = inputs["update_weight"]
+        batches = [self._with_choices(batch) for batch in (inputs, *inputs["others"])]
+        with features_given_to(self.unify_model.heads.values()) as features:
+            outputs = model(**model_inputs(self.unify_model, batches))
+        outputs = outputs if inputs["others"] else [outputs]
+        holding, total = self.recipe.holding_loss(inputs), 0.0
+        for batch, own, read in zip(batches, outputs, features, strict=True):
+            task = self.unify_model.tasks[batch["task"]]
+            if negatives := self.negatives.get(task.name):
+                negatives.observe(negatives.marks(batch["host_labels"]), own.logits)
+            loss = self.task_losses(task, own, batch["labels"], batch["row_weights"])
+            self.losses.add(self.state.global_step + 1, task.name, loss, counts=batch["weight"] > 0)
+            # A regression's loss is in the unit of its scores, and would drown the hold on the old tasks.
+            added = self.recipe.contrastive_loss(batch, read) + holding * loss.detach().clamp(min=1)
+            total = total + batch["weight"] * (loss + added)
+        return (total, outputs[0]) if return_outputs else total
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         return 6 * self.weight_count * int(inputs["host_mask"].sum()) if "host_mask" in inputs else 0

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 ENGLISH_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-BATCH_SIZE = 32
+BATCH_SIZE, KEPT_CHECKPOINTS = 32, 2
 RECIPES = ("auto", "plain")
 ARCHITECTURES = ("multi_head", "qa_head")
 MIXINGS = ("proportional", "equal")
@@ -76,11 +76,13 @@ class UnifyTrainingArguments(TrainingArguments):
     fresh_heads: bool = False
     freeze_encoder: bool = False
     cache_features: bool = True
+    progressive_freezing: bool | None = None
     lora_rank: int | None = None
     lora_alpha: float | None = None
 
     mixing: str = "proportional"
     mixing_temperature: float = 1.0
+    one_task_per_batch: bool | None = None
     max_questions: int = 64
     head_learning_rate: float | None = None
     early_stopping_patience: int | None = None
@@ -99,7 +101,7 @@ class UnifyTrainingArguments(TrainingArguments):
     eval_strategy: str | None = None
     save_strategy: str | None = None
     save_steps: float | None = None
-    save_total_limit: int | None = 2
+    save_total_limit: int | None = KEPT_CHECKPOINTS
     load_best_model_at_end: bool | None = None
     restore_callback_states_from_checkpoint: bool = True
     bf16: bool | None = None
@@ -126,6 +128,10 @@ class UnifyTrainingArguments(TrainingArguments):
             self.disable_tqdm: bool | None = not (sys.stderr.isatty() or "ipykernel" in sys.modules)
         if self.max_steps > 0 and self.num_train_epochs is None:
             self.num_train_epochs = 1  # Trainer wants a number here, though max_steps overrules it.
+        if self.one_task_per_batch is None:
+            self.one_task_per_batch = self.recipe == "plain"
+        if self.progressive_freezing is None:
+            self.progressive_freezing = self.recipe == "auto" and not (self.freeze_encoder or self.lora_rank)
         self._choose_schedule()
         self._choose_hardware()
         with refusing_settings():
@@ -161,6 +167,8 @@ class UnifyTrainingArguments(TrainingArguments):
                 raise UsageError(f"{name} cannot be negative, but is {getattr(self, name)}.")
         if self.folds is not None and self.folds < 2:
             raise UsageError(f"folds must be 2 or more, but is {self.folds}.")
+        if self.progressive_freezing and (self.freeze_encoder or self.lora_rank):
+            raise UsageError("progressive_freezing has no effect with freeze_encoder or lora_rank. Remove it.")
         if self.dataloader_persistent_workers and not self.dataloader_num_workers:
             raise UsageError("dataloader_persistent_workers has no effect without dataloader_num_workers. Remove it.")
         if (self.head_dropout or 0) >= 1:

@@ -163,7 +163,8 @@ def trainer(config, flags, tmp_path_factory):
 def test_every_weight_that_a_task_reads_gets_a_gradient(trainer, name):
     model = trainer.unify_model.train()
     model.zero_grad()
-    batch = next(batch for batch in trainer.get_train_dataloader() if batch["task"] == name)
+    batches = trainer.get_train_dataloader()
+    batch = next(batch for batch in batches if any(one["task"] == name for one in (batch, *batch["others"])))
     trainer.compute_loss(model, batch).backward()
     # A softmax ignores what is added to all of its logits, so biases at its input get no gradient.
     weights = [weight for part in (model.encoder, model.head_of(model.tasks[name])) for weight in part.parameters()]

@@ -1,6 +1,7 @@
 """What a run does when it is told nothing but its files."""
 
 import json
+import math
 import shutil
 
 import numpy as np
@@ -213,3 +214,18 @@ def test_folds_is_refused_where_it_would_do_nothing(encoder_folder, tmp_path):
     rows, args = pd.DataFrame(tiny.sentence_rows(40)), UnifyTrainingArguments(output_dir=str(tmp_path), folds=3)
     with pytest.raises(UsageError, match="Remove folds"):
         UnifyTrainer(encoder_folder(), args, [Task("mood", label_column="mood")], rows, rows)
+
+
+@pytest.mark.parametrize(("words", "shift"), [(4, 0.0), (20, 0.6 * math.log(4))])
+def test_a_new_tagger_favours_entities_where_they_are_rare(encoder_folder, tmp_path, words, shift):
+    rows = pd.DataFrame([{"tokens": ["oslo"] + ["the"] * (words - 1), "tags": ["B-place"] + ["O"] * (words - 1)}] * 4)
+
+    def biases(model, recipe):
+        args = UnifyTrainingArguments(str(tmp_path), recipe=recipe, learning_rate=0, max_steps=1, save_strategy="no")
+        trainer = UnifyTrainer(model, args, [(Task("places"), Source(rows, validation_fraction=0))])
+        trainer.train()
+        return trainer.model, trainer.model.heads["task_places"].output.bias.detach().clone()
+
+    (_, plain), (model, favoured) = biases(encoder_folder(), "plain"), biases(encoder_folder(), "auto")
+    assert (favoured - plain).tolist() == pytest.approx([0, shift, shift], abs=1e-6)
+    assert torch.equal(biases(model, "auto")[1], favoured)

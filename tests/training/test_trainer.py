@@ -109,11 +109,11 @@ def test_early_stopping_follows_the_chosen_metric(make_trainer):
         metric_for_best_model="mood_loss",
     )
     trainer.train()
-    assert (trainer.state.epoch, trainer.state.best_global_step) == (3, 12)
+    assert (trainer.state.epoch, trainer.state.best_global_step) == (3, 6)
 
 
 def test_a_head_that_no_step_reached_is_not_scored(make_trainer):
-    trainer = make_trainer(tiny.sentence_tasks(), max_steps=3)
+    trainer = make_trainer(tiny.sentence_tasks(), max_steps=3, one_task_per_batch=True)
     trainer.train()
     assert sum(f"eval_{task.name}_loss" in trainer.final_metrics for task in tiny.sentence_tasks()) == 3
 

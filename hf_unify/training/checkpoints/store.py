@@ -17,7 +17,7 @@ from ...modeling.base_model import UnifyModel
 from ...modeling.errors import UsageError, first_line
 from ...modeling.hub.card_file import write_card
 from ..setup.preparation import Preparation
-from ..training_args import UnifyTrainingArguments
+from ..training_args import KEPT_CHECKPOINTS, UnifyTrainingArguments
 from .output_dir import (
     carry_card,
     checkpoints_in,
@@ -144,6 +144,12 @@ class CheckpointStore:
         if self.args.should_save and self.args.save_total_limit:
             self._remove_older(checkpoint, state.best_model_checkpoint, self.args.save_total_limit)
         return checkpoint
+
+    def remove_spare_checkpoints(self, state: TrainerState) -> None:
+        """Once a run has ended, its last checkpoint and its best are all that a resume needs."""
+        is_unasked = {"save_strategy", "save_steps"} <= self.args.left_open and self.args.recipe == "auto"
+        if is_unasked and self.args.save_total_limit == KEPT_CHECKPOINTS and self.args.should_save and self.saved_step:
+            self._remove_older(self.folder / f"checkpoint-{self.saved_step}", state.best_model_checkpoint, 1)
 
     def _remove_older(self, newest: Path, best_name: str | None, limit: int) -> None:
         # Later ones are there only after a resume from an earlier one, and are replaced as the run reaches them.

@@ -4,8 +4,8 @@ A head can fit a few rows without the encoder learning anything. This loss asks 
 label together, as SetFit's pairs do, and gets all the pairs of a batch from one pass.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import nn
@@ -37,9 +37,12 @@ def contrastive_weight(model: UnifyModel, task: ResolvedTask, rows: int) -> floa
 
 
 @contextmanager
-def features_given_to(head: nn.Module) -> Iterator[list[torch.Tensor]]:
+def features_given_to(heads: Iterable[nn.Module]) -> Iterator[list[torch.Tensor]]:
+    """In the order in which the heads are called."""
     given: list[torch.Tensor] = []
-    with head.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])):
+    with ExitStack() as hooks:
+        for head in heads:
+            hooks.enter_context(head.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])))
         yield given
 
 

@@ -10,6 +10,8 @@ from ..training_args import BATCH_SIZE, UnifyTrainingArguments
 # The steps that a small data set's run aims for, and the most epochs that it takes to get them.
 _FROM_A_PROBE, _FROM_NOTHING = (60, 6), (300, 20)
 _FEWEST_EPOCHS, _STEPS_OF_AN_EPOCH = 3, 100
+# From a probe, a third epoch of these many steps no longer pays.
+_LONG_EPOCH = 64
 # An epoch of a few steps takes less time than its checkpoint.
 _STEPS_BETWEEN_CHECKPOINTS = 25
 
@@ -46,6 +48,8 @@ def choose_schedule(
     updates = max(1, batches() // (args.world_size * args.gradient_accumulation_steps))
     steps, most_epochs = _FROM_A_PROBE if has_head_start else _FROM_NOTHING
     args.num_train_epochs = min(most_epochs, max(_FEWEST_EPOCHS, ceil(steps / updates)))
+    if has_head_start and updates >= _LONG_EPOCH:
+        args.num_train_epochs = 2
 
     by_epoch = {"eval_strategy", "save_strategy"} <= args.left_open and args.save_strategy == "epoch"
     if args.recipe == "auto" and by_epoch and not args.early_stopping_patience and updates < _STEPS_BETWEEN_CHECKPOINTS:

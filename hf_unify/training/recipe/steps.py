@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 from accelerate.utils import gather_object
 from datasets import Dataset, concatenate_datasets
@@ -18,8 +19,10 @@ from ...modeling.encoder.precision import autocast, to_device
 from ...modeling.errors import listing
 from ...modeling.heads.sentence import QUESTION_HEAD, pooled
 from ...modeling.kinds.table import kind_of
+from ...modeling.kinds.tagging.kind import Tagging
 from ...modeling.task import ResolvedTask
 from ..setup.preparation import Preparation
+from ..shared_rows import RowGroup, row_groups, tasks_on_the_same_rows
 from ..training_args import UnifyTrainingArguments
 from .contrastive import contrastive_loss, contrastive_weight
 from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
@@ -47,6 +50,7 @@ class Recipe:
             if passages := key_passages(model, model.tasks[name], rows, args.rows_seed):
                 self.rows[name] = concatenate_datasets([rows, passages])
         self.unnamed_rows = dict(self.rows)
+        self.sharing = tasks_on_the_same_rows(model, {} if args.one_task_per_batch else prepared.split("train"))
         tasks = [model.tasks[name] for name in self.rows]
         # A sentence encoder's features already tell texts apart, but not how the two texts of a pair relate.
         self.has_head_start = (self.is_on and model.config.pooling == "mean") and all(
@@ -57,6 +61,10 @@ class Recipe:
         }
         self.moved_tasks = moved_tasks(model, list(self.rows))
         self.held_tasks: HeldTasks | None = None
+
+    @property
+    def groups(self) -> dict[str, RowGroup]:
+        return row_groups({name: len(rows) for name, rows in self.rows.items()}, self.prepared.shares, self.sharing)
 
     def choose_schedule(self, batches: Callable[[], int]) -> None:
         rows = sum(map(len, self.rows.values()))
@@ -79,6 +87,16 @@ class Recipe:
     @property
     def _has_default_length(self) -> bool:
         return "num_train_epochs" in self.args.left_open and self.args.max_steps < 0
+
+    @property
+    def _has_added_tokens(self) -> bool:
+        return bool(len(self.prepared.tokenizer) != self.prepared.tokenizer.vocab_size)
+
+    @property
+    def freezes_layers(self) -> bool:
+        """The vectors of added tokens start at random, and need the whole run."""
+        is_open = "progressive_freezing" in self.args.left_open
+        return bool(self.args.progressive_freezing) and not (is_open and self._has_added_tokens)
 
     @property
     def scores_by_probe(self) -> bool:
@@ -114,20 +132,21 @@ class Recipe:
     @contextmanager
     def fixed_weights(self) -> Iterator[None]:
         """Keeps the heads of the held tasks, and in a short run the word vectors, out of training."""
-        model, tokenizer = self.model, self.prepared.tokenizer
+        model = self.model
         trained = {model.head_key(model.tasks[name]) for name in self.rows}
         modules = [head for key, head in model.heads.items() if key not in trained and self.held_tasks]
         # A short run changes the vectors of only the few words that it meets, and each step would pay for them all.
-        if self.has_head_start and self._has_default_length and len(tokenizer) == tokenizer.vocab_size:
+        if self.has_head_start and self._has_default_length and not self._has_added_tokens:
             modules.append(model.get_input_embeddings())
-        fixed = [weight for module in modules for weight in module.parameters() if weight.requires_grad]
-        for weight in fixed:
-            weight.requires_grad_(False)
+        trainable = [weight for weight in model.parameters() if weight.requires_grad]
+        for module in modules:
+            module.requires_grad_(False)
         try:
             yield
         finally:
             self.held_tasks = None
-            for weight in fixed:
+            # Also the layers that were frozen along the way.
+            for weight in trainable:
                 weight.requires_grad_(True)
 
     @torch.no_grad()
@@ -137,37 +156,39 @@ class Recipe:
         A model that has learnt a few rare rows by heart draws its line close around them, whatever their weight in the
         loss. Adjusting the logits moves that line out again (Menon et al. 2021).
         """
-        tasks = [self.model.tasks[name] for name in self.rows if self.prepared.data[name].has_rare_labels]
-        tasks = [task for task in tasks if self.model.head_key(task) != QUESTION_HEAD]
-        for task in tasks:
-            bias = self.model.head_of(task).output.bias
-            shifts = _RARE_LABEL_SHIFT * bias.new_tensor(task.class_weight).log()
+        by_task = {name: weights for name in self.rows if (weights := self._rare_label_weights(name))}
+        for name, weights in by_task.items():
+            bias = self.model.head_of(self.model.tasks[name]).output.bias
+            shifts = _RARE_LABEL_SHIFT * bias.new_tensor(weights).log()
             bias += shifts if len(bias) > 1 else shifts[1] - shifts[0]
-        return bool(tasks)
+        return bool(by_task)
 
-    def with_chosen_windows(self, task: ResolvedTask, inputs: dict[str, Any], seed: int) -> dict[str, Any]:
+    def _rare_label_weights(self, name: str) -> list[float] | None:
+        task, rows = self.model.tasks[name], self.rows[name]
+        if self.prepared.data[name].has_rare_labels and self.model.head_key(task) != QUESTION_HEAD:
+            return cast(list[float], task.class_weight)
+        # A head that was trained before has been shifted already, and so has a teacher's.
+        is_new = name not in self.prepared.continued and "soft_target" not in rows.column_names
+        if self.is_on and is_new and isinstance(kind := kind_of(task), Tagging):
+            return kind.rare_entity_weights(pc.list_flatten(column(rows, "target")).to_numpy())
+        return None
+
+    def with_chosen_windows(self, task: ResolvedTask, batch: dict[str, Any]) -> dict[str, Any]:
         with autocast(self.args.device, self.args.precision):
-            return with_telling_windows(self.model, task, inputs, seed) if self.is_on else inputs
+            return with_telling_windows(self.model, task, batch, batch["seed"]) if self.is_on else batch
 
-    def with_added_losses(
-        self,
-        loss: torch.Tensor,
-        task: ResolvedTask,
-        features: torch.Tensor,
-        parts: list[int] | None,
-        labels: np.ndarray,
-        rows: np.ndarray,
-        row_weights: torch.Tensor | None,
-        seed: int,
-    ) -> torch.Tensor:
-        """`loss` is the task's own on the batch of `rows`, whose head has read `features`."""
-        total, device = loss, self.args.device
-        if weight := self.contrastive_weights.get(task.name):
-            features = torch.stack([windows.mean(0) for windows in features.split(parts)]) if parts else features
-            total = total + weight * contrastive_loss(pooled(features, "mean"), to_device(labels, device), row_weights)
-        if self.held_tasks is not None:
-            with autocast(device, self.args.precision):
-                held = self.held_tasks.loss(read_rows(self.rows[task.name], rows.tolist()), task, seed)
-            # A regression's loss is in the unit of its scores, and would drown this one.
-            total = total + held * loss.detach().clamp(min=1)
-        return total
+    def contrastive_loss(self, batch: dict[str, Any], features: torch.Tensor) -> torch.Tensor | float:
+        """`features` is what the head has read of one task's batch."""
+        if not (weight := self.contrastive_weights.get(batch["task"])):
+            return 0.0
+        if parts := batch.get("parts"):
+            features = torch.stack([windows.mean(0) for windows in features.split(parts)])
+        labels = to_device(batch["host_labels"], self.args.device)
+        return weight * contrastive_loss(pooled(features, "mean"), labels, batch["row_weights"])
+
+    def holding_loss(self, batch: dict[str, Any]) -> torch.Tensor | float:
+        if self.held_tasks is None:
+            return 0.0
+        rows = read_rows(self.rows[batch["task"]], batch["rows"].tolist())
+        with autocast(self.args.device, self.args.precision):
+            return self.held_tasks.loss(rows, self.model.tasks[batch["task"]], batch["seed"])

@@ -34,5 +34,5 @@ def with_telling_windows(model: UnifyModel, task: ResolvedTask, inputs: dict[str
         draws = weights.log_softmax(0).amax(1).numpy() + random.gumbel(size=len(weights))
         kept += sorted((first + np.argsort(-draws)[:_TRAINED_WINDOWS]).tolist())
     sequences = [window * questions + question for window in kept for question in range(questions)]
-    chosen = {name: inputs[name][sequences] for name in Tokens._fields}
+    chosen = {name: inputs[name][sequences] for name in (*Tokens._fields, "sequences")}
     return inputs | chosen | {"parts": [min(count, _TRAINED_WINDOWS) for count in parts]}

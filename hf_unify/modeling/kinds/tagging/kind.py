@@ -23,6 +23,8 @@ from .windows import IGNORED, TAGGED_COLUMNS, tagged_windows, token_tags, word_t
 
 # Marks a stock checkpoint's head, which reads the tokenizer's own words, and whose scheme may let I- open an entity.
 _AS_STOCK = {"as_stock": True}
+# Where fewer of the tokens than this lie in entities, a tagger misses many more than it invents.
+_ORDINARY_SHARE, _HEAVIEST_ENTITY = 0.2, 10
 # A window's output has a row for each word: its first character, its end, its true tag, and then its logits.
 START, END, TRUTH, LOGITS = 0, 1, 2, slice(3, None)
 
@@ -104,6 +106,13 @@ class Tagging(TokenKind):
     def references(self, targets: Sequence[Any]) -> np.ndarray:
         longest = max(map(len, targets))
         return np.array([row + [IGNORED] * (longest - len(row)) for row in targets])
+
+    def rare_entity_weights(self, tags: np.ndarray) -> list[float] | None:
+        """For each tag, what would lift the entities' tokens among these `tags` to an ordinary share."""
+        is_entity = np.array([tag.prefix != OUTSIDE for tag in self.tag_set.tags])
+        share = is_entity[tags[tags != IGNORED]].mean()
+        weight = _ORDINARY_SHARE / max(share, _ORDINARY_SHARE / _HEAVIEST_ENTITY)
+        return np.where(is_entity, weight, 1.0).tolist() if weight > 1 else None
 
     def check_head(self) -> None:
         if self.task.head_options and not self.is_stock:
