@@ -134,7 +134,7 @@ class UnifyTrainer(TrainerOverrides):
         self.weight_count = built.num_parameters(exclude_embeddings=True)
         if tasks.shares and not has_own_optimizer:
             self._check_optimizer()
-        if self.recipe.freezes_layers and self._has_plain_weights:
+        if self.recipe.freezes_layers(lambda: len(self._batch_sampler())) and self._has_plain_weights:
             self.add_callback(LayerFreezing(built.encoder))
         if args.early_stopping_patience:
             self.add_callback(EarlyStoppingCallback(args.early_stopping_patience))

@@ -7,6 +7,7 @@ import torch
 from transformers import TrainerCallback
 
 from hf_unify import Source, Task, UnifyTrainer, UnifyTrainingArguments, UsageError
+from hf_unify.training.recipe.freezing import LayerFreezing
 from hf_unify.training.shared_rows import row_groups
 from tests import tiny
 from tests.kinds.samples import tagged_rows
@@ -136,6 +137,22 @@ def test_layers_freeze_from_the_bottom_and_are_free_again_afterwards(make, deep,
     trainer.train()
     assert watch.trained == trained
     assert all(weight.requires_grad for weight in trainer.model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("task", "rows", "options", "freezes"),
+    [
+        (TOPIC, 63, {}, False),
+        (TOPIC, 64, {}, True),
+        (MATCH, 64, {}, False),
+        (MATCH, 64, {"progressive_freezing": True}, True),
+    ],
+)
+def test_few_rows_and_pairs_keep_all_layers_and_three_epochs(make, deep, task, rows, options, freezes):
+    options |= {"pooling": "mean", "per_device_train_batch_size": 1, "num_train_epochs": None}
+    trainer = make([task], pd.DataFrame(tiny.sentence_rows(rows)), deep, **options)
+    assert bool(trainer.pop_callback(LayerFreezing)) == freezes
+    assert (trainer.args.num_train_epochs == 2) == (task is TOPIC and freezes)
 
 
 def test_a_resume_among_frozen_layers_ends_with_the_same_weights(make, deep, tmp_path):

@@ -11,7 +11,7 @@ from ..training_args import BATCH_SIZE, UnifyTrainingArguments
 _FROM_A_PROBE, _FROM_NOTHING = (60, 6), (300, 20)
 _FEWEST_EPOCHS, _STEPS_OF_AN_EPOCH = 3, 100
 # From a probe, a third epoch of these many steps no longer pays.
-_LONG_EPOCH = 64
+LONG_EPOCH = 64
 # An epoch of a few steps takes less time than its checkpoint.
 _STEPS_BETWEEN_CHECKPOINTS = 25
 
@@ -22,6 +22,10 @@ def batch_size_for(tagged_rows: int | None, windows: float) -> int:
         BATCH_SIZE if tagged_rows is None else min(BATCH_SIZE, max(BATCH_SIZE // 4, tagged_rows // _STEPS_OF_AN_EPOCH))
     )
     return min(by_rows, max(2, BATCH_SIZE // int(windows)))
+
+
+def updates_in_an_epoch(args: UnifyTrainingArguments, batches: Callable[[], int]) -> int:
+    return int(max(1, batches() // (args.world_size * args.gradient_accumulation_steps)))
 
 
 def choose_schedule(
@@ -45,10 +49,10 @@ def choose_schedule(
     if has_head_start and "per_device_train_batch_size" in args.left_open:
         # A file that fits one batch gets two steps from each epoch.
         args.per_device_train_batch_size = min(args.train_batch_size, max(BATCH_SIZE // 4, ceil(rows / 2)))
-    updates = max(1, batches() // (args.world_size * args.gradient_accumulation_steps))
+    updates = updates_in_an_epoch(args, batches)
     steps, most_epochs = _FROM_A_PROBE if has_head_start else _FROM_NOTHING
     args.num_train_epochs = min(most_epochs, max(_FEWEST_EPOCHS, ceil(steps / updates)))
-    if has_head_start and updates >= _LONG_EPOCH:
+    if has_head_start and updates >= LONG_EPOCH:
         args.num_train_epochs = 2
 
     by_epoch = {"eval_strategy", "save_strategy"} <= args.left_open and args.save_strategy == "epoch"

@@ -29,7 +29,7 @@ from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
 from .holding import HeldTasks, moved_tasks
 from .passages import key_passages
 from .probe import Probe
-from .schedule import batch_size_for, choose_schedule
+from .schedule import LONG_EPOCH, batch_size_for, choose_schedule, updates_in_an_epoch
 from .window_choice import with_telling_windows
 
 logger = logging.getLogger(__name__)
@@ -92,11 +92,15 @@ class Recipe:
     def _has_added_tokens(self) -> bool:
         return bool(len(self.prepared.tokenizer) != self.prepared.tokenizer.vocab_size)
 
-    @property
-    def freezes_layers(self) -> bool:
-        """The vectors of added tokens start at random, and need the whole run."""
-        is_open = "progressive_freezing" in self.args.left_open
-        return bool(self.args.progressive_freezing) and not (is_open and self._has_added_tokens)
+    def freezes_layers(self, batches: Callable[[], int]) -> bool:
+        """Unasked, only where it keeps the score. Pairs, a few rows and added tokens need all the layers."""
+        args = self.args
+        if not (args.progressive_freezing and self.rows and "progressive_freezing" in args.left_open):
+            return bool(args.progressive_freezing)
+        tasks = (self.model.tasks[name] for name in self.rows)
+        reads_pairs = any(kind_of(task).takes_pairs or self.model.prefixes(task) != [None] for task in tasks)
+        has_few_rows = self.has_head_start and updates_in_an_epoch(args, batches) < LONG_EPOCH
+        return not (reads_pairs or has_few_rows or self._has_added_tokens)
 
     @property
     def scores_by_probe(self) -> bool:
