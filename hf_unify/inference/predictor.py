@@ -25,6 +25,7 @@ from ..modeling.stock import stock_task
 from ..modeling.task import OVERRIDABLE, ResolvedTask, Task
 from ..tasks.families import outcome_class
 from .export_files import export_config, load_export
+from .sentence_modules import SentenceModules
 
 if TYPE_CHECKING:
     from ..data.source import Data, Source
@@ -40,6 +41,8 @@ class Predictor:
         if isinstance(model.encoder, PreTrainedModel):
             fuse_layers(model.encoder)
         self.answerer = Answerer(model, precision, batch_size)
+        # What a bare encoder does to a pooled vector.
+        self.projection: torch.nn.Module = torch.nn.Identity()
 
     @classmethod
     def from_pretrained(
@@ -57,17 +60,20 @@ class Predictor:
                 raise UsageError(f"{name} is an export, which runs on the CPU. On {device}, use the original model.")
             # `precision` is the graph's. The heads are too small to gain from it.
             return cls(load_export(name, saved, precision, hub), "fp32", batch_size)
-        saved = read_config(name, hub)
+        saved, projection = read_config(name, hub), None
         if saved["model_type"] in MODELS or stock_task(saved) is not None:
             model = load_model(name, dtype=torch.float32, **options)
         else:
             model = MultiHeadModel.from_encoder(name, [], **options)
+            projection = SentenceModules(name, hub).projection(model.config.pooling)
         device = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError) as error:
             raise UsageError(f"Cannot use the device {device!r}: {first_line(error)}") from None
-        return cls(model.to(device), precision, batch_size)
+        predictor = cls(model.to(device), precision, batch_size)
+        predictor.projection = projection or predictor.projection
+        return predictor
 
     @property
     def tasks(self) -> dict[str, ResolvedTask]:
@@ -157,7 +163,8 @@ class Predictor:
         reading = Task("embed", "classification", ["text"], max_seq_length=max_seq_length, long_texts=long_texts)
         task = resolve(reading, longest_input(self.model.encoder.config))
         prefix = self.model.config.text_prefix if text_prefix is None else text_prefix
-        vectors = self.answerer.embed(task, split_inputs(task, texts)[0], prefix)
+        pooled = self.answerer.embed(task, split_inputs(task, texts)[0], prefix)
+        vectors: np.ndarray = self.projection(torch.from_numpy(pooled)).numpy()
         if normalize:
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
         return vectors

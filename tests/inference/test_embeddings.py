@@ -39,6 +39,30 @@ def test_embeddings_equal_those_of_sentence_transformers(encoder_folder, tmp_pat
     assert np.allclose(ours, stock.encode(TEXTS, normalize_embeddings=True), atol=1e-5)
 
 
+def test_dense_modules_are_applied_and_other_poolings_refused(encoder_folder, tmp_path):
+    library = pytest.importorskip("sentence_transformers")
+    modules = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
+
+    def saved(name, *later):
+        stock = library.SentenceTransformer(modules=[modules.Transformer(encoder_folder()), *later], device="cpu")
+        stock.save(str(tmp_path / name), create_model_card=False)
+        return stock
+
+    dense = modules.Dense(32, 16), modules.Dense(16, 8, bias=False, activation_function=None)
+    stock = saved("dense", modules.Pooling(32, "cls"), *dense, modules.Normalize())
+    ours = Predictor.from_pretrained(tmp_path / "dense", precision="fp32")
+    assert np.allclose(ours.embed(TEXTS), stock.encode(TEXTS), atol=1e-5)
+    assert ours.embed([]).shape == (0, 8)
+    for name, later in {
+        "max": [modules.Pooling(32, "max")],
+        "mean": [modules.Pooling(32, ["cls", "mean"])],
+        "LayerNorm": [modules.Pooling(32), modules.LayerNorm(32)],
+    }.items():
+        saved(name, *later)
+        with pytest.raises(UsageError, match=f"{name}.*which embed lacks"):
+            Predictor.from_pretrained(tmp_path / name)
+
+
 def test_all_of_a_long_text_counts(sentence_encoder):
     predictor = Predictor.from_pretrained(sentence_encoder, precision="fp32")
     start, end, whole = (predictor.embed([LONG], long_texts=how)[0] for how in ("start", "end", "windows"))
