@@ -1,5 +1,6 @@
 """The `weight_column` of a training file."""
 
+import re
 from copy import deepcopy
 from dataclasses import replace
 
@@ -13,6 +14,15 @@ from .columns import texts_of
 from .names import require_column
 from .rows import Rows
 from .source import Source
+
+_THOUSANDS = re.compile(r"\s*\+?[1-9]\d{0,2}[.,]\d{3}\s*")
+
+
+def _maybe_thousands(cells: list[str]) -> str | None:
+    """Such as `1,200`, unless the other cells show that its mark stands for decimals. A point does so by default."""
+    unclear = [cell for cell in cells if _THOUSANDS.fullmatch(cell)]
+    marks = {mark for cell in {*cells} - {*unclear} for mark in ".," if mark in cell} or {"."}
+    return next((cell for cell in unclear if marks != {"," if "," in cell else "."}), None)
 
 
 def weighted_rows(rows: Rows, weight_column: str, source: Source) -> Rows:
@@ -29,6 +39,11 @@ def weighted_rows(rows: Rows, weight_column: str, source: Source) -> Rows:
                 f"{rows.place_of(cells.index(cell))}: The weight {cell[:80]!r} in {name!r} is not a number of 0 or "
                 "more. Correct the row."
             )
+    if unclear := _maybe_thousands(list(numbers)):
+        raise UsageError(
+            f"{rows.place_of(cells.index(unclear))}: The weight {unclear!r} in {name!r} could have decimals or "
+            "thousands. Write the weights with a decimal point, and with no mark between thousands."
+        )
     weights = np.array([numbers[cell] for cell in cells])
     if not (weights > 0).any():
         raise UsageError(f"No row of {rows.place} has a weight above 0 in {name!r}. Correct weight_column.")
