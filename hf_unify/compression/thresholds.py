@@ -13,6 +13,7 @@ from ..modeling.kinds.sentence.multi_label import ThresholdedKind
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import ResolvedTask
 from ..tasks.sentence.abstention import fit_abstention
+from ..tasks.sentence.outcome import SentenceOutcome
 from ..tasks.span.outcome import SpanOutcome
 
 logger = logging.getLogger(__name__)
@@ -55,9 +56,25 @@ def _like_the_teacher(student: Outcome, teacher: Outcome) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
+def _labels_suffice(student: Outcome) -> bool:
+    """A cut needs rows on both of its sides, however many there are in all."""
+    kind, task = kind_of(student.task), student.task
+    if len(student.labelled) < _ENOUGH_LABELS:
+        return False
+    if isinstance(student, SpanOutcome):
+        is_above = np.array([not student.targets[row] for row in student.labelled])
+    elif isinstance(student, SentenceOutcome) and isinstance(kind, ThresholdedKind):
+        is_above = student.scored[1] > 0
+    elif isinstance(student, SentenceOutcome) and isinstance(kind, Classification) and kind.abstains:
+        # Wrong answers alone place the cut for a precision.
+        return bool(task.min_precision or (student.scored[1] == kind.none_of_these).sum() >= MIN_ROWS)
+    else:
+        return True
+    return bool(min(is_above.sum(), (~is_above).sum()) >= MIN_ROWS)
+
+
 def fitted_task(student: Outcome, teacher: Outcome) -> ResolvedTask:
     """Both hold the held-out rows. What the user had set on the teacher stays."""
     task = student.task.without_fit()
-    has_labels = len(student.labelled) >= _ENOUGH_LABELS
-    values = student.with_task(task).fit() if has_labels else _like_the_teacher(student, teacher)
+    values = student.with_task(task).fit() if _labels_suffice(student) else _like_the_teacher(student, teacher)
     return replace(task, fitted=sorted(values), **values)

@@ -110,6 +110,11 @@ def transfer_sets(
     for name, task in tasks.items():
         with_labels = _without(labelled[name], held)
         rows = rows_of(with_labels) + rows_of(_without(unlabelled[name], held))
+        if not rows and name in validation and own_rows[name]:
+            raise UsageError(
+                f"Every text of task {name!r} is held out, as those of --validation_file are never trained on. Add "
+                "other texts, or give that file as --train_file alone."
+            )
         if not rows or not len(held_out[name]):
             raise UsageError(
                 f"Task {name!r} has too few different texts to train on some and test on others. Add more."

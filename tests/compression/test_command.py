@@ -97,6 +97,30 @@ def test_thresholds_are_fitted_again_unless_the_user_set_them(cli, trained, tmp_
     assert tasks["topic"].fitted == ["sureness_weights"] and "min_precision" in result.err
 
 
+def test_labels_that_lack_the_rare_answer_leave_the_teachers_fit_in_place(cli, trained, tmp_path):
+    model = MultiHeadModel.from_pretrained(trained("multi_head"))
+    fits = {"mood": {"logit_shift": -3.0, "threshold": 0.999}, "where": {"threshold": 1e4}}
+    for name, fit in fits.items():
+        model.set_task(replace(model.tasks[name].without_fit(), fitted=sorted(fit), **fit))
+    # It answers "none of these" wherever it would say "food".
+    refusing = {"unknown_label": "other", "sureness_weights": [0, 0, -1, 1, 1], "fitted": ["sureness_weights"]}
+    model.set_task(replace(model.tasks["topic"].without_fit(), **refusing))
+    model.save_pretrained(tmp_path / "teacher")
+    rows = [row | {"mood": int(at < 3)} for at, row in enumerate(tiny.sentence_rows(60, 8))]
+    for row, record in zip(rows, Predictor(model).predict("topic", rows), strict=True):
+        row["topic"] = record["prediction"] or "food"
+    spans = [row for row in tiny.span_rows(90, 8) if row["answers"]["text"]]
+    files = tiny.write_csv(tmp_path / "scored.csv", rows), tiny.write_jsonl(tmp_path / "scored.jsonl", spans)
+    texts = tiny.write_csv(tmp_path / "texts.csv", tiny.sentence_rows(200, 7), ["text", "other"])
+    flags = ("--texts", texts, "--validation_file", *files, "--student", tmp_path / "teacher")
+    result = cli("compress", tmp_path / "teacher", tmp_path / "out", *flags, "--layers", 2, *QUICK)
+    assert result.status == 0, result.err
+    student = Predictor.from_pretrained(tmp_path / "out", "cpu")
+    assert {name: {key: getattr(student.tasks[name], key) for key in fit} for name, fit in fits.items()} == fits
+    refused = [record["prediction"] is None for record in student.predict("topic", rows)]
+    assert np.mean([said == (row["topic"] == "food") for said, row in zip(refused, rows, strict=True)]) > 0.8
+
+
 def test_a_matching_cut_lets_as_many_pass_as_the_teacher_did():
     teacher = np.linspace(0, 1, 100)
     assert (teacher / 2 > matching_cut(teacher / 2, teacher > 0.8, 0.8)).sum() == 20
@@ -127,6 +151,7 @@ def test_no_task_trains_on_a_held_out_row_and_the_teachers_rows_are_not_held_out
         (["--texts", "labl=texts.txt"], "'label'"),
         (["--texts", "one.txt"], "too few different texts"),
         (["--texts", "texts.txt", "pairs.csv"], "both single texts and pairs"),
+        (["--texts", "pairs.csv", "--validation_file", "pairs.csv"], "Every text of task 'label' is held out"),
         (["--train_file", "texts.txt"], "give the file as --texts"),
         (["--texts", "texts.txt", "--layers", "3"], "has 2 layers"),
         (["--texts", "texts.txt", "--student", "."], "holds no model"),
@@ -137,7 +162,7 @@ def test_a_mistake_is_named_and_writes_nothing(cli, classifier, texts, tmp_path,
     monkeypatch.chdir(tmp_path)
     shutil.copy(texts, tmp_path)
     (tmp_path / "one.txt").write_text("the soup\nThe  soup\n")
-    (tmp_path / "pairs.csv").write_text("sentence1,sentence2\nthe soup,the bread\n")
+    (tmp_path / "pairs.csv").write_text("sentence1,sentence2,label\nthe soup,the bread,LABEL_0\n")
     result = cli("compress", classifier, "out", *flags)
     assert result.status == 2 and message in result.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["one.txt", "pairs.csv", "texts.txt"]
