@@ -90,6 +90,9 @@ def test_a_checkpoint_and_its_export_embed_with_the_trained_encoder(cli, trained
         assert np.allclose(
             Predictor.from_pretrained(tmp_path / "fast").embed([*TEXTS, LONG], False), vectors, atol=1e-4
         )
+        assert cli("export", trained(variant), tmp_path / "small", "--onnx", "--int8").status == 0
+        rounded = Predictor.from_pretrained(tmp_path / "small").embed([*TEXTS, LONG])
+        assert (rounded * predictor.embed([*TEXTS, LONG])).sum(1).min() > 0.99
 
 
 def test_feature_extraction_gives_what_the_stock_pipeline_gives(encoder_folder):
