@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import time
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -52,7 +53,7 @@ class Settings:
     def arguments(self, output_dir: str) -> UnifyTrainingArguments:
         own = {key: value for key, value in vars(self).items() if key not in ("student", "layers", "variants")}
         # A student has far more to learn than a head, so all its layers train to the end.
-        fixed = {"eval_strategy": "no", "save_strategy": "no", "progressive_freezing": False}
+        fixed: dict[str, Any] = {"eval_strategy": "no", "save_strategy": "no", "progressive_freezing": False}
         return UnifyTrainingArguments(output_dir=output_dir, **fixed | own)
 
 
