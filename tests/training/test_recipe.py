@@ -229,3 +229,11 @@ def test_a_new_tagger_favours_entities_where_they_are_rare(encoder_folder, tmp_p
     (_, plain), (model, favoured) = biases(encoder_folder(), "plain"), biases(encoder_folder(), "auto")
     assert (favoured - plain).tolist() == pytest.approx([0, shift, shift], abs=1e-6)
     assert torch.equal(biases(model, "auto")[1], favoured)
+
+
+@pytest.mark.parametrize(
+    ("counts", "ends"),
+    [({"0": 30, "1": 30, "1e5": 1}, [0, 1]), ({"0": 30, "1": 30, "50": 30}, [0, 50]), ({"0": 60, "9": 1}, [0, 9])],
+)
+def test_an_outlier_among_few_different_scores_is_one_that_few_rows_have(counts, ends):
+    assert sentence_kind_of(Task("score", "regression")).settle(counts).range == ends

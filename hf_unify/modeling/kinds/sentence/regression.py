@@ -17,20 +17,24 @@ from .base import SentenceKind
 _LOSSES = {"l1": F.l1_loss, "mse": F.mse_loss}
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 # The share of the different scores, at each end, that may be outliers.
-_TAIL = 0.02
+_TAIL, _FEWEST_RANKED = 0.02, 5
 # An outlier lies further from the other scores than this many times their range.
 _FAR = 5
 # Makes a probe's penalty weigh on scores about as it does on classes.
 _PROBE_LOSS_SCALE = 0.1
 
 
-def _without_outliers(numbers: list[float]) -> list[float]:
-    """One 99999999 for "price on request" would leave all true prices a sliver of the sigmoid."""
-    distinct = sorted(set(numbers))
-    tail = max(1, int(_TAIL * len(distinct)))
-    if len(distinct) < 2 * tail + 3:
+def _without_outliers(scores: list[float]) -> list[float]:
+    """The different ones of the rows' `scores`, which are sorted.
+
+    One 99999999 for "price on request" would leave all true prices a sliver of the sigmoid.
+    """
+    distinct = sorted(set(scores))
+    # A few different scores have no tails, so there each row counts.
+    ranked = distinct if len(distinct) >= _FEWEST_RANKED else scores
+    tail = max(1, int(_TAIL * len(ranked)))
+    if len(ranked) < _FEWEST_RANKED or (low := ranked[tail]) == (high := ranked[-1 - tail]):
         return distinct
-    low, high = distinct[tail], distinct[-1 - tail]
     return [number for number in distinct if low - _FAR * (high - low) <= number <= high + _FAR * (high - low)]
 
 
@@ -57,7 +61,8 @@ class Regression(SentenceKind):
             return Regression(replace(self.task, loss="mse")).settle(training)
         if self.task.range is not None:
             return self.task
-        numbers = _without_outliers([number for cell in training if (number := parse_number(cell)) is not None])
+        parsed = ((parse_number(cell), count) for cell, count in training.items())
+        numbers = _without_outliers(sorted(one for one, count in parsed if one is not None for _ in range(count)))
         if len(numbers) < 2:
             raise UsageError("A regression task needs scores that differ. Check label_column and kind.")
         # Whole numbers, or the first significant digit of a scale narrower than 1.
