@@ -57,7 +57,7 @@ def in_our_terms(settings: Settings, kind: str | None = None) -> Settings:
     """The same settings under today's names."""
     ours = {_RENAMED.get(key, key): value for key, value in settings.items() if key not in _WITHOUT_EFFECT}
     # To run_ner.py, task_name is no GLUE task, and only chooses among columns such as ner_tags and pos_tags.
-    if kind == "tagging" and (name := str(ours.pop("task_name", "ner")).lower()) != "ner":
+    if "tagging" in (kind, ours.get("kind")) and (name := str(ours.pop("task_name", "ner")).lower()) != "ner":
         ours.setdefault("label_column", f"{name}_tags")
     if ours.get("train_sampling_strategy") == "group_by_length":
         del ours["train_sampling_strategy"]

@@ -11,6 +11,7 @@ from seqeval import metrics as seqeval
 
 from hf_unify import Predictor, Task
 from hf_unify.cli import train
+from hf_unify.cli.config import read_run
 from hf_unify.cli.main import main
 from hf_unify.metrics import load_metric
 from hf_unify.modeling.kinds.tagging.kind import Tagging
@@ -248,3 +249,9 @@ def test_a_words_further_tokens_go_on_with_its_entity_or_have_no_tag(all_tokens,
     kind = Tagging(Task("t", "tagging", labels=BIO, label_all_tokens=all_tokens))
     windows = kind.tokenize(Featurizer(tiny.wordpiece()), ["xyz qq"], None, [[{"start": 0, "end": 2, "label": "a"}]])
     assert windows["target"] == [[-100, *expected, -100]]
+
+
+def test_run_ners_task_name_means_the_same_beside_the_kind(tmp_path):
+    flags = ["--kind", "tagging", "--task_name", "pos", "--train_file", "rows.json", "--output_dir", str(tmp_path)]
+    [(task, _)] = read_run(flags).tasks
+    assert task.label_column == "pos_tags"
