@@ -235,4 +235,4 @@ def test_the_example_kind_passes_the_common_suite(tmp_path):
         "shared and (keyword or frozen or lora)",
     ]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
-    assert result.returncode == 0 and "11 passed" in result.stdout, result.stdout[-3000:]
+    assert result.returncode == 0 and "12 passed" in result.stdout, result.stdout[-3000:]

@@ -55,7 +55,7 @@ def kept_of(student: Outcome, teacher: Outcome, is_made_up: bool) -> Kept:
         kept.marks = teacher.mark(kept.teacher), student.mark(kept.student)
         kept.rows += f", {len(student.labelled):,} labelled" * (len(student.labelled) < len(rows))
         if {"threshold", "sureness_weights"} & {*student.task.fitted}:
-            kept.rows += "; they also chose the student's threshold"
+            kept.rows += "; the student's threshold was fitted on them"
         if seen := int(teacher.seen_labelled.sum()):
             kept.rows += f"; the teacher was trained on {seen:,} of them, which flatters it"
         if student.task.min_precision:

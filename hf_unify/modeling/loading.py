@@ -57,7 +57,7 @@ def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:
         require_known_format(config.get("format_version", 1))
     if config["model_type"] == EXPORT_TYPE:
         raise UsageError(
-            f"{name} is an export, which only Predictor, evaluate and predict run. Use the original model."
+            f"{name} is an export, which only Predictor, evaluate, predict and serve run. Use the original model."
         )
     register_own_code(name, config.get("encoder_config", config), hub)
     return config

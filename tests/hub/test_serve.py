@@ -85,7 +85,7 @@ def test_a_refused_export_changes_nothing(cli, trained, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
 
     for arguments, message in (
-        ((trained("shared"), tmp_path, "--serve"), "overwrites nothing"),
+        ((trained("shared"), tmp_path, "--serve"), "nothing is overwritten"),
         ((trained("shared"), tmp_path / "notes.txt", "--serve"), "overwrites nothing"),
         ((trained("multi_head"), tmp_path / "new" / "out", "--serve"), "architecture: qa_head"),
         ((trained("shared"), tmp_path / "new", "--serve", "--task", "topic"), "--task goes with --stock"),

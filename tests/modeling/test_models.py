@@ -135,7 +135,7 @@ def test_a_stock_classifier_keeps_its_head_and_label_order(tmp_path, family):
 
 def test_an_untrained_head_is_never_scored(encoder_folder, tmp_path):
     with pytest.raises(UsageError, match="no trained head"):
-        Predictor.from_pretrained(encoder_folder())
+        Predictor.from_pretrained(encoder_folder()).predict(None, TEXTS)
     MultiHeadModel.from_encoder(encoder_folder(), tiny.sentence_tasks()).save_pretrained(tmp_path)
     with pytest.raises(UsageError, match="'topic' has not been trained"):
         Predictor.from_pretrained(tmp_path).predict("topic", TEXTS)
