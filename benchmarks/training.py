@@ -18,7 +18,7 @@ from transformers import (
 )
 
 from hf_unify import Source, UnifyTrainer, UnifyTrainingArguments
-from hf_unify.training.sampler import TaskBatchSampler
+from hf_unify.training.batching.sampler import TaskBatchSampler
 
 from .workloads import Workload
 

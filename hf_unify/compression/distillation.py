@@ -18,7 +18,7 @@ from ..modeling.encoder.precision import to_device
 from ..modeling.kinds.sentence.base import SentenceKind
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
-from ..training.sampler import task_shares
+from ..training.batching.sampler import task_shares
 from ..training.setup.model_setup import model_to_train
 from ..training.setup.preparation import Preparation
 from ..training.setup.warm_start import Checkpoint

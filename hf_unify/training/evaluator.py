@@ -25,11 +25,11 @@ from ..modeling.kinds.table import kind_of
 from ..modeling.task import ResolvedTask
 from ..tasks.families import outcome_class
 from ..tasks.prepare import read_examples
+from .batching.shared_pass import SharingAnswerer
 from .card_scores import card_scores
 from .python_tasks import TaskDatasets, by_task
 from .recipe.holding import moved_tasks
 from .setup.preparation import Preparation
-from .shared_rows import SharingAnswerer
 from .stock_keys import stock_keys
 from .training_args import UnifyTrainingArguments
 

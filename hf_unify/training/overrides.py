@@ -13,14 +13,14 @@ from transformers.trainer_callback import ExportableState
 from ..fast.clipping import clip_in_step, clips_in_step, gradient_norm
 from ..modeling.base_model import UnifyModel
 from ..modeling.encoder.precision import to_device
+from .batching.negatives import NegativeSampler
+from .batching.sampler import TaskBatchSampler
 from .checkpoints.resuming import resume_state
 from .checkpoints.store import CheckpointStore
 from .evaluator import Evaluator
 from .interrupts import Interrupts, exit_for
 from .lora import Adapters
 from .losses import LossLog
-from .negatives import NegativeSampler
-from .sampler import TaskBatchSampler
 from .setup.preparation import Preparation
 from .training_args import UnifyTrainingArguments
 from .uploads import Uploader

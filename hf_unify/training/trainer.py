@@ -36,7 +36,10 @@ from ..modeling.kinds.base import Record
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import Task
 from ..reporting.data_report_text import format_report
-from .batches import TaskBatches, only_item
+from .batch_loss import BatchLoss
+from .batching.batches import TaskBatches, only_item
+from .batching.negatives import negative_samplers
+from .batching.sampler import TaskBatchSampler
 from .checkpoints.output_dir import step_of
 from .checkpoints.store import CheckpointStore, output_lock
 from .cross_validation import probe_outcomes, trial_arguments, trial_outcomes, trial_preparation
@@ -44,18 +47,14 @@ from .evaluator import Evaluator, settle_evaluation
 from .interrupts import Interrupts
 from .lora import Adapters, check_lora
 from .losses import LossLog
-from .negatives import negative_samplers
 from .overrides import TrainerOverrides
 from .progress import Progress
 from .python_tasks import TaskDatasets, TaskFunctions, functions_by_task, own_arguments, task_pairs
-from .recipe.contrastive import features_given_to
 from .recipe.freezing import LayerFreezing
 from .recipe.steps import Recipe
-from .sampler import TaskBatchSampler
 from .setup.feature_cache import cache_features
 from .setup.model_setup import model_to_train
 from .setup.preparation import Preparation, prepare
-from .shared_rows import model_inputs
 from .training_args import UnifyTrainingArguments, refusing_settings
 from .tuning.task_losses import TaskLosses
 from .uploads import Uploader, card_metadata
@@ -131,10 +130,13 @@ class UnifyTrainer(TrainerOverrides):
         self.train_dataset = TaskBatches(built, self.recipe.rows, self.recipe.groups) if tasks.shares else None
         self.negatives = negative_samplers(built, self.recipe.rows, args.max_questions)
         self.interrupts, self.losses = Interrupts(), LossLog()
+        self.batch_loss = BatchLoss(
+            built, self.recipe, self.negatives, self.task_losses, self.losses, self.evaluator.frozen_answerer
+        )
         self.weight_count = built.num_parameters(exclude_embeddings=True)
         if tasks.shares and not has_own_optimizer:
             self._check_optimizer()
-        if self.recipe.freezes_layers(lambda: len(self._batch_sampler())) and self._has_plain_weights:
+        if self.recipe.freezes_layers and self._has_plain_weights:
             self.add_callback(LayerFreezing(built.encoder))
         if args.early_stopping_patience:
             self.add_callback(EarlyStoppingCallback(args.early_stopping_patience))
@@ -307,33 +309,10 @@ class UnifyTrainer(TrainerOverrides):
                 optimizer.add_param_group(group | {"params": own, "lr": self.args.head_learning_rate})
         return self.optimizer
 
-    def _with_choices(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """One task's batch, with the questions and windows that the model as it is now should train on."""
-        task = self.unify_model.tasks[batch["task"]]
-        if negatives := self.negatives.get(task.name):
-            batch = batch | {"asked": negatives.choose(negatives.marks(batch["host_labels"]), batch["seed"])}
-        if "features" in batch:
-            batch = batch | self.evaluator.frozen_answerer.question_inputs(task, batch["phrasing"])
-        return self.recipe.with_chosen_windows(task, batch)
-
     def compute_loss(self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, **_: Any) -> Any:
-        """The outputs that it can return are those of the batch's first task."""
         self.update_weight = inputs["update_weight"]
-        batches = [self._with_choices(batch) for batch in (inputs, *inputs["others"])]
-        with features_given_to(self.unify_model.heads.values()) as features:
-            outputs = model(**model_inputs(self.unify_model, batches))
-        outputs = outputs if inputs["others"] else [outputs]
-        holding, total = self.recipe.holding_loss(inputs), 0.0
-        for batch, own, read in zip(batches, outputs, features, strict=True):
-            task = self.unify_model.tasks[batch["task"]]
-            if negatives := self.negatives.get(task.name):
-                negatives.observe(negatives.marks(batch["host_labels"]), own.logits)
-            loss = self.task_losses(task, own, batch["labels"], batch["row_weights"])
-            self.losses.add(self.state.global_step + 1, task.name, loss, counts=batch["weight"] > 0)
-            # A regression's loss is in the unit of its scores, and would drown the hold on the old tasks.
-            added = self.recipe.contrastive_loss(batch, read) + holding * loss.detach().clamp(min=1)
-            total = total + batch["weight"] * (loss + added)
-        return (total, outputs[0]) if return_outputs else total
+        loss, outputs = self.batch_loss(model, inputs, self.state.global_step + 1)
+        return (loss, outputs) if return_outputs else loss
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         return 6 * self.weight_count * int(inputs["host_mask"].sum()) if "host_mask" in inputs else 0

@@ -7,8 +7,8 @@ import torch
 from transformers import TrainerCallback
 
 from hf_unify import Source, Task, UnifyTrainer, UnifyTrainingArguments, UsageError
+from hf_unify.training.batching.shared_rows import row_groups
 from hf_unify.training.recipe.freezing import LayerFreezing
-from hf_unify.training.shared_rows import row_groups
 from tests import tiny
 from tests.kinds.samples import tagged_rows
 
@@ -140,19 +140,21 @@ def test_layers_freeze_from_the_bottom_and_are_free_again_afterwards(make, deep,
 
 
 @pytest.mark.parametrize(
-    ("task", "rows", "options", "freezes"),
+    ("task", "rows", "options", "expected"),
     [
-        (TOPIC, 63, {}, False),
-        (TOPIC, 64, {}, True),
-        (MATCH, 64, {}, False),
-        (MATCH, 64, {"progressive_freezing": True}, True),
+        (TOPIC, 1999, {}, (False, 3, 2e-4)),
+        (TOPIC, 2000, {}, (True, 3, 3e-4)),
+        (TOPIC, 6400, {}, (True, 2, 3e-4)),
+        (TOPIC, 6400, {"per_device_train_batch_size": 64}, (True, 3, 3e-4)),
+        (MATCH, 6400, {}, (False, 3, 1e-4)),
+        (MATCH, 6400, {"progressive_freezing": True}, (True, 3, 1e-4)),
     ],
 )
-def test_few_rows_and_pairs_keep_all_layers_and_three_epochs(make, deep, task, rows, options, freezes):
-    options |= {"pooling": "mean", "per_device_train_batch_size": 1, "num_train_epochs": None}
+def test_only_many_single_texts_get_frozen_layers_and_fewer_epochs(make, deep, task, rows, options, expected):
+    options = {"pooling": "mean", "per_device_train_batch_size": None, "num_train_epochs": None} | options
     trainer = make([task], pd.DataFrame(tiny.sentence_rows(rows)), deep, **options)
-    assert bool(trainer.pop_callback(LayerFreezing)) == freezes
-    assert (trainer.args.num_train_epochs == 2) == (task is TOPIC and freezes)
+    freezes = bool(trainer.pop_callback(LayerFreezing))
+    assert (freezes, trainer.args.num_train_epochs, trainer.args.learning_rate) == expected
 
 
 def test_a_resume_among_frozen_layers_ends_with_the_same_weights(make, deep, tmp_path):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from hf_unify.training.negatives import NegativeSampler
-from hf_unify.training.sampler import TaskBatchSampler, task_shares
+from hf_unify.training.batching.negatives import NegativeSampler
+from hf_unify.training.batching.sampler import TaskBatchSampler, task_shares
 
 
 def plans(sizes, epoch=0, seed=0, mixing="proportional", temperature=1, batch=4, **options):

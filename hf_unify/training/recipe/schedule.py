@@ -10,8 +10,10 @@ from ..training_args import BATCH_SIZE, UnifyTrainingArguments
 # The steps that a small data set's run aims for, and the most epochs that it takes to get them.
 _FROM_A_PROBE, _FROM_NOTHING = (60, 6), (300, 20)
 _FEWEST_EPOCHS, _STEPS_OF_AN_EPOCH = 3, 100
-# From a probe, a third epoch of these many steps no longer pays.
-LONG_EPOCH = 64
+# From a probe, tasks of these many rows bear frozen layers, at a higher rate.
+MANY_ROWS = 2000
+# With these many rows, in these many steps, a third epoch no longer pays.
+_ROWS_FOR_TWO_EPOCHS, _STEPS_FOR_TWO_EPOCHS = 6400, 200
 # An epoch of a few steps takes less time than its checkpoint.
 _STEPS_BETWEEN_CHECKPOINTS = 25
 
@@ -24,23 +26,24 @@ def batch_size_for(tagged_rows: int | None, windows: float) -> int:
     return min(by_rows, max(2, BATCH_SIZE // int(windows)))
 
 
-def updates_in_an_epoch(args: UnifyTrainingArguments, batches: Callable[[], int]) -> int:
-    return int(max(1, batches() // (args.world_size * args.gradient_accumulation_steps)))
-
-
 def choose_schedule(
-    args: UnifyTrainingArguments, hidden_size: int, rows: int, has_head_start: bool, batches: Callable[[], int]
+    args: UnifyTrainingArguments,
+    hidden_size: int,
+    rows: int,
+    fewest_rows: int,
+    has_head_start: bool,
+    batches: Callable[[], int],
 ) -> None:
-    """Fills `args`. `batches` counts those of an epoch.
+    """Fills `args`. `fewest_rows` are those of the smallest task, and `batches` counts those of an epoch.
 
     Narrow encoders take larger steps, new heads larger ones still, and small data sets more epochs. With
     `has_head_start`, a sentence encoder's heads start from probes, so a few large steps of the encoder suffice.
     """
     if args.learning_rate is None:
         by_width = 1e-4 if hidden_size <= 512 else 3e-5 if hidden_size <= 768 else 1e-5
-        args.learning_rate = (
-            1e-3 if args.freeze_encoder else by_width * (10 if args.lora_rank else 2 if has_head_start else 1)
-        )
+        from_a_probe = 3 if fewest_rows >= MANY_ROWS and args.progressive_freezing else 2
+        factor = 10 if args.lora_rank else from_a_probe if has_head_start else 1
+        args.learning_rate = 1e-3 if args.freeze_encoder else round(by_width * factor, 12)
     if args.head_learning_rate is None:
         faster = max(args.learning_rate, min(20 * args.learning_rate, 5e-4 if has_head_start else 2e-3))
         args.head_learning_rate = args.learning_rate if args.freeze_encoder else faster
@@ -49,10 +52,10 @@ def choose_schedule(
     if has_head_start and "per_device_train_batch_size" in args.left_open:
         # A file that fits one batch gets two steps from each epoch.
         args.per_device_train_batch_size = min(args.train_batch_size, max(BATCH_SIZE // 4, ceil(rows / 2)))
-    updates = updates_in_an_epoch(args, batches)
+    updates = max(1, batches() // (args.world_size * args.gradient_accumulation_steps))
     steps, most_epochs = _FROM_A_PROBE if has_head_start else _FROM_NOTHING
     args.num_train_epochs = min(most_epochs, max(_FEWEST_EPOCHS, ceil(steps / updates)))
-    if has_head_start and updates >= LONG_EPOCH:
+    if has_head_start and fewest_rows >= _ROWS_FOR_TWO_EPOCHS and updates >= _STEPS_FOR_TWO_EPOCHS:
         args.num_train_epochs = 2
 
     by_epoch = {"eval_strategy", "save_strategy"} <= args.left_open and args.save_strategy == "epoch"

@@ -21,15 +21,15 @@ from ...modeling.heads.sentence import QUESTION_HEAD, pooled
 from ...modeling.kinds.table import kind_of
 from ...modeling.kinds.tagging.kind import Tagging
 from ...modeling.task import ResolvedTask
+from ..batching.shared_rows import RowGroup, row_groups, tasks_on_the_same_rows
 from ..setup.preparation import Preparation
-from ..shared_rows import RowGroup, row_groups, tasks_on_the_same_rows
 from ..training_args import UnifyTrainingArguments
 from .contrastive import contrastive_loss, contrastive_weight
 from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
 from .holding import HeldTasks, moved_tasks
 from .passages import key_passages
 from .probe import Probe
-from .schedule import LONG_EPOCH, batch_size_for, choose_schedule, updates_in_an_epoch
+from .schedule import MANY_ROWS, batch_size_for, choose_schedule
 from .window_choice import with_telling_windows
 
 logger = logging.getLogger(__name__)
@@ -46,6 +46,7 @@ class Recipe:
         self.is_on = args.recipe == "auto"
         # Each task's training rows, with the key passages of long texts. `start` may add its labels' names.
         self.rows: dict[str, Dataset] = prepared.split("train")
+        self.fewest_rows = min(map(len, self.rows.values()), default=0)
         for name, rows in self.rows.items() if self.is_on else ():
             if passages := key_passages(model, model.tasks[name], rows, args.rows_seed):
                 self.rows[name] = concatenate_datasets([rows, passages])
@@ -70,7 +71,8 @@ class Recipe:
         rows = sum(map(len, self.rows.values()))
         if self.is_on and "per_device_train_batch_size" in self.args.left_open and rows:
             self.args.per_device_train_batch_size = min(map(self._batch_size, self.rows))
-        choose_schedule(self.args, self.model.encoder.config.hidden_size, rows, self.has_head_start, batches)
+        width = self.model.encoder.config.hidden_size
+        choose_schedule(self.args, width, rows, self.fewest_rows, self.has_head_start, batches)
 
     def _batch_size(self, name: str) -> int:
         task, lengths = self.model.tasks[name], column(self.rows[name], "length").to_numpy()
@@ -92,14 +94,15 @@ class Recipe:
     def _has_added_tokens(self) -> bool:
         return bool(len(self.prepared.tokenizer) != self.prepared.tokenizer.vocab_size)
 
-    def freezes_layers(self, batches: Callable[[], int]) -> bool:
+    @property
+    def freezes_layers(self) -> bool:
         """Unasked, only where it keeps the score. Pairs, a few rows and added tokens need all the layers."""
         args = self.args
         if not (args.progressive_freezing and self.rows and "progressive_freezing" in args.left_open):
             return bool(args.progressive_freezing)
         tasks = (self.model.tasks[name] for name in self.rows)
         reads_pairs = any(kind_of(task).takes_pairs or self.model.prefixes(task) != [None] for task in tasks)
-        has_few_rows = self.has_head_start and updates_in_an_epoch(args, batches) < LONG_EPOCH
+        has_few_rows = self.has_head_start and self.fewest_rows < MANY_ROWS
         return not (reads_pairs or has_few_rows or self._has_added_tokens)
 
     @property

@@ -25,7 +25,7 @@ from ...modeling.questions import tokenize_questions, with_question
 from ...modeling.task import ResolvedTask, Task
 from ...modeling.text.featurizer import Featurizer
 from ...reporting.data_report import data_report
-from ..sampler import task_shares
+from ..batching.sampler import task_shares
 from ..training_args import MULTILINGUAL_ENCODER, UnifyTrainingArguments
 from .encoder_choice import require_readable, sample_words, suits_multilingual
 from .idle_keys import require_run_keys_used, settle_task_keys

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from datasets import Dataset
 
-from ..data.tokens import read_rows
-from ..modeling.answering import pad_features
-from ..modeling.base_model import UnifyModel
-from ..modeling.kinds.table import kind_of
-from ..modeling.task import ResolvedTask
+from ...data.tokens import read_rows
+from ...modeling.answering import pad_features
+from ...modeling.base_model import UnifyModel
+from ...modeling.kinds.table import kind_of
+from ...modeling.task import ResolvedTask
 from .sampler import BatchPlan
 from .shared_rows import RowGroup
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from datasets import Dataset
 
-from ..modeling.base_model import UnifyModel
-from ..modeling.kinds.table import kind_of
+from ...modeling.base_model import UnifyModel
+from ...modeling.kinds.table import kind_of
 
 _HARD_NEGATIVES = 4
 
