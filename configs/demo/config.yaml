@@ -3,7 +3,7 @@ model_name_or_path: sentence-transformers/all-MiniLM-L6-v2
 architecture: multi_head  # qa_head answers each task's question with one shared head
 output_dir: runs/demo
 
-num_train_epochs: 6
+num_train_epochs: 10
 learning_rate: 1.0e-4
 per_device_train_batch_size: 16
 

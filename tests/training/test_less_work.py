@@ -146,8 +146,10 @@ def test_layers_freeze_from_the_bottom_and_are_free_again_afterwards(make, deep,
         (TOPIC, 2000, {}, (True, 3, 3e-4)),
         (TOPIC, 6400, {}, (True, 2, 3e-4)),
         (TOPIC, 6400, {"per_device_train_batch_size": 64}, (True, 3, 3e-4)),
+        (TOPIC, 6400, {"pooling": "cls"}, (True, 3, 3e-4)),
+        (TOPIC, 1999, {"pooling": "cls"}, (True, 5, 1e-4)),
         (MATCH, 6400, {}, (False, 3, 1e-4)),
-        (MATCH, 6400, {"progressive_freezing": True}, (True, 3, 1e-4)),
+        (MATCH, 6400, {"progressive_freezing": True}, (True, 3, 3e-4)),
     ],
 )
 def test_only_many_single_texts_get_frozen_layers_and_fewer_epochs(make, deep, task, rows, options, expected):

@@ -10,7 +10,7 @@ from ..training_args import BATCH_SIZE, UnifyTrainingArguments
 # The steps that a small data set's run aims for, and the most epochs that it takes to get them.
 _FROM_A_PROBE, _FROM_NOTHING = (60, 6), (300, 20)
 _FEWEST_EPOCHS, _STEPS_OF_AN_EPOCH = 3, 100
-# From a probe, tasks of these many rows bear frozen layers, at a higher rate.
+# Tasks of these many rows bear a higher rate, and from a probe, frozen layers.
 MANY_ROWS = 2000
 # With these many rows, in these many steps, a third epoch no longer pays.
 _ROWS_FOR_TWO_EPOCHS, _STEPS_FOR_TWO_EPOCHS = 6400, 200
@@ -32,6 +32,7 @@ def choose_schedule(
     rows: int,
     fewest_rows: int,
     has_head_start: bool,
+    freezes_layers: bool,
     batches: Callable[[], int],
 ) -> None:
     """Fills `args`. `fewest_rows` are those of the smallest task, and `batches` counts those of an epoch.
@@ -41,8 +42,10 @@ def choose_schedule(
     """
     if args.learning_rate is None:
         by_width = 1e-4 if hidden_size <= 512 else 3e-5 if hidden_size <= 768 else 1e-5
-        from_a_probe = 3 if fewest_rows >= MANY_ROWS and args.progressive_freezing else 2
-        factor = 10 if args.lora_rank else from_a_probe if has_head_start else 1
+        factor = 10 if args.lora_rank else 2 if has_head_start else 1
+        if freezes_layers and fewest_rows >= MANY_ROWS:
+            # The lower layers have fewer steps to get there.
+            factor = 3 if hidden_size <= 512 else 2
         args.learning_rate = 1e-3 if args.freeze_encoder else round(by_width * factor, 12)
     if args.head_learning_rate is None:
         faster = max(args.learning_rate, min(20 * args.learning_rate, 5e-4 if has_head_start else 2e-3))

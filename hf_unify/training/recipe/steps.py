@@ -72,7 +72,7 @@ class Recipe:
         if self.is_on and "per_device_train_batch_size" in self.args.left_open and rows:
             self.args.per_device_train_batch_size = min(map(self._batch_size, self.rows))
         width = self.model.encoder.config.hidden_size
-        choose_schedule(self.args, width, rows, self.fewest_rows, self.has_head_start, batches)
+        choose_schedule(self.args, width, rows, self.fewest_rows, self.has_head_start, self.freezes_layers, batches)
 
     def _batch_size(self, name: str) -> int:
         task, lengths = self.model.tasks[name], column(self.rows[name], "length").to_numpy()
