@@ -86,7 +86,7 @@ def test_a_refused_export_changes_nothing(cli, trained, tmp_path):
 
     for arguments, message in (
         ((trained("shared"), tmp_path, "--serve"), "nothing is overwritten"),
-        ((trained("shared"), tmp_path / "notes.txt", "--serve"), "overwrites nothing"),
+        ((trained("shared"), tmp_path / "notes.txt", "--serve"), "nothing is overwritten"),
         ((trained("multi_head"), tmp_path / "new" / "out", "--serve"), "architecture: qa_head"),
         ((trained("shared"), tmp_path / "new", "--serve", "--task", "topic"), "--task goes with --stock"),
     ):
