@@ -173,6 +173,17 @@ class TrainerOverrides(Trainer):
             self.callback_handler.on_push_begin(self.args, self.state, self.control)
             self.uploader.upload_checkpoint(checkpoint, self.state.global_step)
 
+    def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
+        """With a limit of one, Trainer would delete all but the best checkpoint, along with a user's files in them."""
+        limit, self.args.save_total_limit = self.args.save_total_limit, None
+        try:
+            output = super()._finalize_training(*args, **kwargs)
+        finally:
+            self.args.save_total_limit = limit
+        if limit == 1 and self.state.best_model_checkpoint and self.args.should_save:
+            self.store.keep_only(Path(self.state.best_model_checkpoint))
+        return output
+
     def _finish_current_push(self) -> None:
         """Trainer knows nothing of our uploads."""
         self.uploader.finish()

@@ -9,12 +9,14 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+import pandas as pd
 import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import TrainerCallback
 
-from hf_unify import Predictor
+from hf_unify import Predictor, UnifyTrainer, UnifyTrainingArguments
 from hf_unify.training.checkpoints.own_files import locked
 from hf_unify.training.evaluator import Evaluator
 from tests import tiny
@@ -163,3 +165,18 @@ def test_what_the_user_put_in_a_checkpoint_outlives_it(cli, config, tmp_path):
     (tmp_path / "out/checkpoint-2/notes.txt").write_text("mine")
     assert cli("train", config, OVERWRITE).status == 0
     assert [path.read_text() for path in tmp_path.glob("out/kept_from_checkpoint-2_*/*")] == ["mine"]
+
+
+def test_a_limit_of_one_checkpoint_spares_a_users_file_in_the_last(encoder_folder, tmp_path):
+    class Annotate(TrainerCallback):
+        def on_save(self, args, state, control, **_):
+            (tmp_path / f"checkpoint-{state.global_step}/notes.txt").write_text(str(state.global_step))
+
+    # Nothing is learnt, so the first checkpoint stays the best.
+    options = {"learning_rate": 0, "num_train_epochs": 2, "save_total_limit": 1, "metric_for_best_model": "loss"}
+    rows, args = pd.DataFrame(tiny.sentence_rows(24)), UnifyTrainingArguments(str(tmp_path), **options)
+    UnifyTrainer(
+        encoder_folder(), args, tiny.sentence_tasks()[:1], rows[:12], rows[12:], callbacks=[Annotate()]
+    ).train()
+    assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-1"]
+    assert sorted(path.read_text() for path in tmp_path.glob("*/notes.txt")) == ["1", "2"]

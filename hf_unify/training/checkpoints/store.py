@@ -151,6 +151,9 @@ class CheckpointStore:
         if is_unasked and self.args.save_total_limit == KEPT_CHECKPOINTS and self.args.should_save and self.saved_step:
             self._remove_older(self.folder / f"checkpoint-{self.saved_step}", state.best_model_checkpoint, 1)
 
+    def keep_only(self, checkpoint: Path) -> None:
+        discard_checkpoints(self.folder, [path for path in checkpoints_in(self.folder) if path.name != checkpoint.name])
+
     def _remove_older(self, newest: Path, best_name: str | None, limit: int) -> None:
         # Later ones are there only after a resume from an earlier one, and are replaced as the run reaches them.
         older = [path for path in checkpoints_in(self.folder) if step_of(path) < step_of(newest)]
