@@ -24,6 +24,7 @@ from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError
 from ..modeling.inputs import split_inputs
 from ..modeling.kinds.base import Record
+from ..modeling.loading import release_weight_files
 from ..modeling.task import Task
 from ..training.progress import Progress
 from ..training.trainer import UnifyTrainer
@@ -183,6 +184,4 @@ class UnifyEstimator(BaseEstimator):
             self.predictor_ = Predictor.from_pretrained(
                 folder, "cpu" if options.get("use_cpu") else None, trust_remote_code=options.get("trust_remote_code")
             )
-            # Loaded weights may be mapped from their file, which is about to go.
-            for tensor in self.predictor_.model.state_dict(keep_vars=True).values():
-                tensor.data = tensor.data.clone()
+            release_weight_files(self.predictor_.model)

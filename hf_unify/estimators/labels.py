@@ -78,13 +78,10 @@ class LabelCoding:
             classes = np.arange(values.shape[1])
             coding = cls(classes, "marks", _names(getattr(y, "columns", classes)), values.dtype)
             return coding, [np.flatnonzero(row).tolist() for row in values]
-        labels = (
-            _as_array(list(chain(*values)))
-            if are_lists
-            else column_or_1d(values, warn=True)
-            if values.ndim != 1
-            else values
-        )
+        if are_lists:
+            labels = _as_array(list(chain(*values)))
+        else:
+            labels = values if values.ndim == 1 else column_or_1d(values, warn=True)
         classes = _classes_in(labels)
         coding = cls(classes, "sets" if are_lists else "labels", _names(classes))
         numbers = coding.numbers()

@@ -139,3 +139,9 @@ def load_tokenizer(name: str, hub: dict[str, Any]) -> PreTrainedTokenizerBase | 
         return None
     # With no files, transformers makes up a tokenizer that holds only special tokens.
     return tokenizer if len(tokenizer) > len(tokenizer.all_special_ids) else None
+
+
+def release_weight_files(model: PreTrainedModel) -> None:
+    """Loaded weights may be mapped from their file, which Windows could then neither replace nor remove."""
+    for tensor in model.state_dict(keep_vars=True).values():
+        tensor.data = tensor.data.clone()

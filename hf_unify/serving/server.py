@@ -12,8 +12,8 @@ from transformers import PreTrainedModel
 
 from ..inference.predictor import Predictor
 from ..modeling.answering import Answerer
-from ..modeling.encoder.bert_layers import FEW_TOKENS
 from ..modeling.encoder.encoding import encode
+from ..modeling.encoder.packing import FEW_TOKENS, SIZE_STEP
 from ..modeling.errors import UsageError
 from ..modeling.kinds.table import kind_of
 from .address import url_of
@@ -22,16 +22,13 @@ from .limits import Limits
 
 logger = logging.getLogger(__name__)
 
-# `Packing` rounds a short pass up to a multiple of this.
-_SIZE_STEP = 4
-
 
 def _meet_short_passes(answerer: Answerer) -> None:
     """oneDNN compiles and keeps a kernel for each size of pass, which no request should wait for."""
     model = answerer.model
     with answerer.running():
-        for count in range(1, FEW_TOKENS // _SIZE_STEP + 1) if isinstance(model.encoder, PreTrainedModel) else ():
-            encode(model.encoder, model.featurizer.pad([([0] * _SIZE_STEP, _SIZE_STEP)] * count), "tokens")
+        for count in range(1, FEW_TOKENS // SIZE_STEP + 1) if isinstance(model.encoder, PreTrainedModel) else ():
+            encode(model.encoder, model.featurizer.pad([([0] * SIZE_STEP, SIZE_STEP)] * count), "tokens")
 
 
 def warmed_up(predictor: Predictor) -> Predictor:

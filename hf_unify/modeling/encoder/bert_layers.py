@@ -16,10 +16,9 @@ from transformers import PreTrainedModel
 from transformers.activations import GELUActivation
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 
-from .packing import MASKED, Packing
+from .packing import FEW_TOKENS, MASKED, Packing
 from .precision import has_onednn_bf16, to_device
 
-FEW_TOKENS = 64
 # The passes that weights are laid out for.
 _USUAL_ROWS = {torch.float32: FEW_TOKENS, torch.bfloat16: 512}
 

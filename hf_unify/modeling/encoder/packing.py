@@ -15,6 +15,8 @@ _GROUP_SCORES = 128 * 128
 # On a GPU: few enough to bound a mask's memory, and the sequences to within a CUDA grid's 65,535.
 _DEVICE_GROUP_SCORES, _DEVICE_GROUP_ROWS = 1 << 26, 1 << 15
 MASKED = -1e4
+# A pass of up to these many tokens is short, and its size a multiple of the step.
+FEW_TOKENS, SIZE_STEP = 64, 4
 
 
 def _round_up(size: int, step: int) -> int:
@@ -72,8 +74,8 @@ class Packing:
         self.token_count = int(self.lengths.sum())
         # Training in fp32 runs on BLAS, which takes any shape, so more filler would only add work.
         on_blas = device.type == "cpu" and torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
-        finest = 16 if self.token_count > 64 else 4
-        self.size = _round_up(self.token_count, 4) if on_blas else rounded_size(self.token_count, finest)
+        finest = 16 if self.token_count > FEW_TOKENS else SIZE_STEP
+        self.size = _round_up(self.token_count, SIZE_STEP) if on_blas else rounded_size(self.token_count, finest)
         filler = (0, self.size - self.token_count)
         self.token_index = to_device(np.pad(np.flatnonzero(mask), filler), device)
         self.positions = to_device(np.pad(mask.cumsum(1)[mask] - 1, filler), device)[None]

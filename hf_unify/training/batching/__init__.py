@@ -1,1 +1,1 @@
-"""From the tasks' rows to a batch and its loss."""
+"""From the tasks' rows to a batch."""

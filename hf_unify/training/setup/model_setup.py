@@ -11,7 +11,7 @@ from ...modeling.base_model import UnifyModel
 from ...modeling.configuration import FORMAT_VERSION
 from ...modeling.errors import UsageError, listing
 from ...modeling.kinds.table import kind_of
-from ...modeling.loading import load_encoder, public_name
+from ...modeling.loading import load_encoder, public_name, release_weight_files
 from ...modeling.models import load_model
 from ...modeling.qa_head_model import QAHeadModel
 from ...modeling.task import Task
@@ -50,9 +50,7 @@ def model_to_train(args: UnifyTrainingArguments, prepared: Preparation, given: U
     # Half-precision weights lose small updates, and the fused optimizer takes none.
     model = _with_heads(args, prepared, None if given is None else given.float())
     if Path(args.model_name_or_path).resolve() == Path(args.output_dir).resolve():
-        # Loaded weights may be mapped from their file, which Windows could then not replace.
-        for tensor in model.state_dict(keep_vars=True).values():
-            tensor.data = tensor.data.clone()
+        release_weight_files(model)
     if args.activation_checkpointing and not model.encoder.supports_gradient_checkpointing:
         raise UsageError(f"{type(model.encoder).__name__} has no activation_checkpointing. Remove it.")
     model.config.precision, model.config.format_version = args.precision, FORMAT_VERSION
