@@ -128,10 +128,7 @@ class UnifyTrainingArguments(TrainingArguments):
             self.disable_tqdm: bool | None = not (sys.stderr.isatty() or "ipykernel" in sys.modules)
         if self.max_steps > 0 and self.num_train_epochs is None:
             self.num_train_epochs = 1  # Trainer wants a number here, though max_steps overrules it.
-        if self.one_task_per_batch is None:
-            self.one_task_per_batch = self.recipe == "plain"
-        if self.progressive_freezing is None:
-            self.progressive_freezing = self.recipe == "auto" and not (self.freeze_encoder or self.lora_rank)
+        self.follow_recipe()
         self._choose_schedule()
         self._choose_hardware()
         with refusing_settings():
@@ -148,6 +145,13 @@ class UnifyTrainingArguments(TrainingArguments):
                 f"{launched} processes were started, but each believes that it is alone, and would overwrite the "
                 "others' work. For CPU ranks, set use_cpu: true and launch with configs/accelerate/cpu_ranks.yaml."
             )
+
+    def follow_recipe(self) -> None:
+        """Sets the switches that were left open, from the recipe and the weights that train."""
+        if "one_task_per_batch" in self.left_open:
+            self.one_task_per_batch = self.recipe == "plain"
+        if "progressive_freezing" in self.left_open:
+            self.progressive_freezing = self.recipe == "auto" and not (self.freeze_encoder or self.lora_rank)
 
     def check(self) -> None:
         for name, options in (

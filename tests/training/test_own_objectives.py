@@ -322,3 +322,11 @@ def test_a_search_by_default_with_pruning_and_with_two_objectives(make):
     with pytest.raises(UsageError, match="learning_rate"):
         trainer.hyperparameter_search(lambda _: {"learning_rat": 1})
     trainer.train()
+
+
+def test_a_trial_may_freeze_the_encoder(make):
+    trainer = make([task_of("classification")], ROWS[:24], ROWS[24:])
+    best = trainer.hyperparameter_search(
+        lambda trial: {"freeze_encoder": trial.suggest_categorical("freeze_encoder", [True])}, n_trials=1
+    )
+    assert best.hyperparameters == {"freeze_encoder": True}

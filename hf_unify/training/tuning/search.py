@@ -61,6 +61,7 @@ def _trial_arguments(args: UnifyTrainingArguments, settings: dict[str, Any], fol
         setattr(trial, name, value)
     trial.left_open = args.left_open - settings.keys()
     trial.output_dir, trial.report_to, trial.push_to_hub, trial.save_only_model = folder, [], False, True
+    trial.follow_recipe()
     trial.check()
     return trial
 
