@@ -8,7 +8,6 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-from torch.nn.attention import varlen
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModel
@@ -95,22 +94,42 @@ def test_no_packed_encoder_waits_for_the_device(encoder_folder, family, waits_of
 
 @pytest.mark.parametrize("window", [None, 5])
 def test_the_varlen_kernel_is_asked_for_the_same_attention(window, monkeypatch):
-    def as_documented(query, key, value, bounds, key_bounds, longest, longest_key, *, scale, window_size):
+    def as_documented(query, key, value, bounds, key_bounds, longest, longest_key, *, scale, **options):
+        assert (options["dropout_p"], options["is_causal"]) == (0.25, False)
         assert torch.equal(bounds, key_bounds) and bounds.dtype == torch.int32
         assert bounds.diff().max() <= longest == longest_key
-        outputs, (left, right) = [], (longest if reach < 0 else reach for reach in window_size)
+        outputs, (left, right) = [], (options[f"window_size_{side}"] or longest for side in ("left", "right"))
         for begin, end in pairwise(bounds.tolist()):
             parts = (part[begin:end].transpose(0, 1) for part in (query, key, value))
             near = torch.ones(end - begin, end - begin, dtype=torch.bool).triu(-left).tril(right)
             outputs.append(torch.nn.functional.scaled_dot_product_attention(*parts, near, scale=scale).transpose(0, 1))
-        return torch.cat(outputs)
+        return (torch.cat(outputs),)
 
     packing, on_meta = (Packing(np.arange(40) < [[40], [3], [22]], torch.device(name)) for name in ("cpu", "meta"))
     qkv = torch.randn(packing.size, 3, 2, 8, generator=torch.Generator().manual_seed(0))
-    assert on_meta._attend_varlen(qkv.to("meta"), 0.5, window).shape == (packing.size, 16)
-    monkeypatch.setattr(varlen, "varlen_attn", as_documented)
-    found, expected = packing._attend_varlen(qkv, 0.5, window), packing.attend(qkv, 0.5, lambda x: x, 0.0, window)
+    assert on_meta._attend_varlen(qkv.to("meta"), 0.5, 0.25, window).shape == (packing.size, 16)
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", as_documented)
+    found = packing._attend_varlen(qkv, 0.5, 0.25, window)
+    expected = packing.attend(qkv, 0.5, lambda x: x, 0.0, window)
     torch.testing.assert_close(found[: packing.token_count], expected[: packing.token_count])
+
+
+@needs_gpu
+@pytest.mark.parametrize("window", [None, 5])
+def test_attention_dropout_on_a_gpu_is_unpadded_and_its_gradient_drops_the_same(window):
+    packing, rate = Packing(np.arange(32) < [[32], [3], [22]], torch.device("cuda")), 0.25
+    qkv = torch.randn(packing.size, 3, 4, 32, generator=torch.Generator().manual_seed(0))
+    # With a one-hot value for each position, the output is the attention's shares themselves.
+    qkv[:, 2] = torch.eye(32)[packing.positions[0].cpu(), None]
+    qkv, real = qkv.to("cuda", torch.bfloat16).requires_grad_(), slice(packing.token_count)
+    whole, dropped = (packing.attend(qkv, 0.1, None, one, window)[real].float() for one in (0.0, rate))
+    assert "_groups" not in vars(packing)
+
+    assert (dropped[whole > 0] == 0).float().mean().item() == pytest.approx(rate, abs=0.04)
+    torch.testing.assert_close(dropped[dropped > 0], whole[dropped > 0] / (1 - rate), rtol=0.02, atol=0)
+    dropped.sum().backward()
+    received = dropped[:32].view(32, 4, 32).sum(0).T
+    torch.testing.assert_close(qkv.grad[:32, 2, :, 0].float(), received, rtol=0.02, atol=0.01)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])

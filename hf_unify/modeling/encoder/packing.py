@@ -102,8 +102,8 @@ class Packing:
     ) -> torch.Tensor:
         """Self-attention within each sequence: (size, 3, heads, depth) to (size, heads * depth)."""
         _, _, heads, depth = qkv.shape
-        if qkv.is_cuda and not dropout_rate and qkv.dtype != torch.float32 and _has_varlen(qkv.device, depth):
-            return self._attend_varlen(qkv, scale, window)
+        if qkv.is_cuda and qkv.dtype != torch.float32 and _has_varlen(qkv.device, depth):
+            return self._attend_varlen(qkv, scale, dropout_rate, window)
         slots = _Move.apply(qkv.reshape(-1, depth), *self._routes(3, heads))
         blocks = slots.split([3 * heads * group.size for group in self._groups])
         outputs = []
@@ -118,16 +118,20 @@ class Packing:
             outputs.append(output.reshape(-1, depth))
         return _Move.apply(torch.cat(outputs), *self._routes(1, heads)[::-1]).view(self.size, -1)
 
-    def _attend_varlen(self, qkv: torch.Tensor, scale: float, window: int | None) -> torch.Tensor:
-        from torch.nn.attention.varlen import varlen_attn
-
+    def _attend_varlen(self, qkv: torch.Tensor, scale: float, dropout_rate: float, window: int | None) -> torch.Tensor:
+        """By the kernel under torch's `varlen_attn`, since that function has no dropout."""
         longest = max(int(self.lengths.max()), self.size - self.token_count)
-        reach = -1 if window is None else window - 1
-        query, key, value = qkv.unbind(1)
-        output = varlen_attn(
-            query, key, value, self._bounds, self._bounds, longest, longest, scale=scale, window_size=(reach, reach)
-        )
-        assert isinstance(output, torch.Tensor)
+        reach = None if window is None else window - 1
+        output: torch.Tensor = torch.ops.aten._flash_attention_forward(
+            *qkv.unbind(1),
+            *(self._bounds, self._bounds, longest, longest),
+            dropout_p=dropout_rate,
+            is_causal=False,
+            return_debug_mask=False,
+            scale=scale,
+            window_size_left=reach,
+            window_size_right=reach,
+        )[0]
         return output.flatten(1)
 
     @cached_property
