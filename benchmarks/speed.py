@@ -51,6 +51,11 @@ def races(data: Path, device: torch.device, compiled: bool) -> Iterator[Race]:
     plain = {"use_cpu": device.type == "cpu"}
     fast, dtype = plain | ({} if precision == "fp32" else {precision: True}), DTYPES[precision]
     ours = Contender("hf_unify", training.ours)
+
+    def timed(work: Workload, batches: int) -> Workload:
+        """A GPU would be through a few batches too soon to time them."""
+        return work.cut_to(batches if device.type == "cpu" else workloads.SORTED_TOGETHER)
+
     defaults = partial(training.stock, batches="padded", **plain)
     in_order = Contender(f"Trainer, {precision}, sorted", partial(training.stock, **fast))
     peers = [
@@ -62,15 +67,15 @@ def races(data: Path, device: torch.device, compiled: bool) -> Iterator[Race]:
     ]
     yield Race(
         "train-bert",
-        lambda: workloads.quora(data, BERT, 16).cut_to(8),
+        lambda: timed(workloads.quora(data, BERT, 16), 8),
         [ours, Contender("run_glue.py's defaults", defaults, 16), *peers],
         6,
     )
-    yield Race("train-minilm", lambda: workloads.quora(data, MINILM, 32).cut_to(12), [ours, *peers], 6)
+    yield Race("train-minilm", lambda: timed(workloads.quora(data, MINILM, 32), 12), [ours, *peers], 6)
     asked = partial(training.ours, architecture="qa_head")
     yield Race(
         "train-questions",
-        lambda: workloads.sst(data, MINILM, 32).cut_to(6),
+        lambda: timed(workloads.sst(data, MINILM, 32), 6),
         [
             Contender("hf_unify, shared", asked),
             Contender("hf_unify, separate", partial(asked, question_layout="separate")),
@@ -80,8 +85,8 @@ def races(data: Path, device: torch.device, compiled: bool) -> Iterator[Race]:
     )
     yield Race(
         "train-squad",
-        lambda: workloads.squad(data, BERT, 8).cut_to(4),
-        [ours, Contender("run_qa.py's defaults", defaults, 8)],
+        lambda: timed(workloads.squad(data, BERT, 8), 4),
+        [ours, Contender("run_qa.py's defaults", defaults, 8), in_order],
         6,
     )
 

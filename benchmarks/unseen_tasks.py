@@ -1,90 +1,135 @@
-"""A question model's accuracy on tasks that it was not trained on, beside three baselines.
+"""Question models' accuracy on tasks that they were not trained on, beside the untrained encoder and NLI pipelines.
 
-python -m benchmarks.unseen_tasks MODEL --data_dir DIR [--only NAME ...] [--nli_rows N]
+python -m benchmarks.unseen_tasks MODEL ... --data_dir DIR [--nli MODEL ...] [--rows N] [--for_tuning]
+
+With --for_tuning it scores other tasks, which may choose settings. Seconds are those of all the tasks' answers.
 """
 
 import argparse
-import random
-from collections import Counter
-from collections.abc import Iterator
+import re
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
-import pyarrow as pa
+import pandas as pd
 import torch
-from sentence_transformers import SentenceTransformer
 from transformers import pipeline
 
-from hf_unify import Predictor, Source
-from hf_unify.data.readers.stream import stream_rows
-from hf_unify.modeling.encoder.precision import DTYPES
+from hf_unify import Predictor
+from hf_unify.modeling.encoder.precision import DTYPES, native_precision
 
-from .labelled_sets import TREC_NAMES
+from .labelled_sets import labelled_set
+from .workloads import MINILM
 
-NLI = "cross-encoder/nli-MiniLM2-L6-H768"
+# Each as a question, and as the statement that an NLI model takes.
+_TOPIC = ("Is it about {label}?", "This text is about {}.")
+_SENTIMENT = ("Is the sentiment {label}?", "The sentiment is {}.")
+_TEST_TASKS = {
+    "trec": ("Does it ask for a {label}?", "This question asks for a {}."),
+    "ag_news": _TOPIC,
+    "sst2": _SENTIMENT,
+    "emotion": ("Does it express {label}?", "This text expresses {}."),
+    "hwu64": _TOPIC,
+    "banking77": _TOPIC,
+}
+# GoEmotions' numbers for joy, love, gratitude and admiration; and for anger, disgust, sadness and disappointment.
+_POLARITY = dict.fromkeys(("17", "18", "15", "0"), "positive") | dict.fromkeys(("2", "11", "25", "9"), "negative")
 
 
 class Unseen(NamedTuple):
     name: str
     question: str
-    # The same as a statement, which is what an NLI model takes.
     hypothesis: str
-    texts: list[str]
-    answers: list[str]
+    labels: list[str]
+    rows: pd.DataFrame
 
 
-def _rows(path: Path, *column_names: str) -> list[dict[str, str]]:
-    return pa.concat_tables(stream_rows(path, Source(column_names=list(column_names) or None))).to_pylist()
+# A task's texts to their labels.
+Contender = Callable[[Unseen], list[str]]
 
 
-def unseen_tasks(data: Path) -> Iterator[Unseen]:
-    about = ("Is it about {label}?", "This text is about {}.")
-    # For choosing among designs, so that the other two choose nothing: articles that the training mix does not have.
-    rows = _rows(data / "squad2/by_article/validation.json")
-    yield Unseen(
-        "articles", *about, [row["question"] for row in rows], [row["title"].replace("_", " ") for row in rows]
-    )
-    names = (data / "ag_news/classes.txt").read_text().split()
-    rows = _rows(data / "ag_news/test.csv", "label", "title", "description")
-    texts = [f"{row['title']}. {row['description']}" for row in rows]
-    yield Unseen("ag_news", *about, texts, [names[int(row["label"]) - 1] for row in rows])
-    rows = _rows(data / "trec/test.csv")
-    asks_for = ("Does it ask for a {label}?", "This question asks for a {}.")
-    yield Unseen("trec", *asks_for, [row["text"] for row in rows], [TREC_NAMES[row["coarse"]] for row in rows])
+def _tuning_sets(data: Path) -> Iterator[tuple[str, tuple[str, str], pd.DataFrame]]:
+    for name in ("dbpedia14", "stackoverflow"):
+        yield name, _TOPIC, pd.read_csv(data / name / "test.csv")
+    snips = pd.read_json(data / "snips/dev.jsonl", lines=True)
+    intents = [re.sub(r"(?<=.)(?=[A-Z])", " ", intent).lower() for intent in snips.intent]
+    yield "snips", _TOPIC, pd.DataFrame({"text": snips.tokens.str.join(" "), "label": intents})
+    hotels = pd.read_json(data / "nlupp/hotels.jsonl", lines=True).explode("intents")
+    banking = pd.read_json(data / "nlupp/banking.jsonl", lines=True).intents.explode()
+    hotels = hotels[hotels.intents.notna() & ~hotels.intents.isin(banking)].drop_duplicates("text", keep=False)
+    yield "hotels", _TOPIC, hotels.rename(columns={"intents": "label"})
+    # The general model trains on these comments' emotions, so here only the two labels are new.
+    comments = pd.read_csv(data / "goemotions/dev.tsv", sep="\t", names=["text", "label", "id"])
+    yield "polarity", _SENTIMENT, comments.assign(label=comments.label.map(_POLARITY)).dropna()
+
+
+def unseen_tasks(data: Path, for_tuning: bool = False, most_rows: int | None = None) -> list[Unseen]:
+    tests = ((name, wording, labelled_set(data, name, whole_test=True).test) for name, wording in _TEST_TASKS.items())
+    tasks = []
+    for name, wording, rows in _tuning_sets(data) if for_tuning else tests:
+        rows = rows.assign(label=rows.label.str.replace("_", " "))
+        tasks.append(Unseen(name, *wording, sorted(set(rows.label)), rows.sample(frac=1, random_state=0)[:most_rows]))
+    return tasks
+
+
+def asked(model: str | Path) -> Contender:
+    predictor = Predictor.from_pretrained(model)
+    return lambda task: [
+        record["prediction"] for record in predictor.ask(task.question, task.rows.text.tolist(), labels=task.labels)
+    ]
+
+
+def cosine(encoder: str, with_question: bool) -> Contender:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(encoder)
+
+    def answer(task: Unseen) -> list[str]:
+        wordings = [task.question.format(label=label) if with_question else label for label in task.labels]
+        nearest = model.similarity(model.encode(task.rows.text.tolist()), model.encode(wordings)).argmax(1)
+        return [task.labels[at] for at in nearest]
+
+    return answer
+
+
+def nli_pipeline(model: str) -> Contender:
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    classify = pipeline("zero-shot-classification", model, dtype=DTYPES[native_precision(device)], device=device)
+
+    def answer(task: Unseen) -> list[str]:
+        options = {"hypothesis_template": task.hypothesis, "batch_size": len(task.labels)}
+        return [reply["labels"][0] for reply in classify(task.rows.text.tolist(), task.labels, **options)]
+
+    return answer
+
+
+def accuracies(contender: Contender, tasks: list[Unseen]) -> list[float]:
+    return [(task.rows.label == contender(task)).mean() for task in tasks]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model")
+    parser.add_argument("models", nargs="*")
     parser.add_argument("--data_dir", type=Path, required=True)
-    parser.add_argument("--only", nargs="+", default=["ag_news", "trec"], help="of articles, ag_news and trec")
-    parser.add_argument("--nli_rows", type=int, default=1000, help="a seeded sample for the slow NLI pipeline")
+    parser.add_argument("--encoder", default=MINILM, help="the untrained one")
+    parser.add_argument("--nli", nargs="+", default=[], help="models for the stock zero-shot pipeline")
+    parser.add_argument("--rows", type=int, help="a seeded sample of each task")
+    parser.add_argument("--for_tuning", action="store_true")
     options = parser.parse_args()
-    predictor = Predictor.from_pretrained(options.model)
-    dtype = DTYPES[predictor.answerer.precision]
-    untrained = SentenceTransformer(predictor.model.config.base_model, model_kwargs={"dtype": dtype})
-    print(f"| Task | Rows | Majority | Cosine, label | Cosine, question | hf_unify | NLI pipeline |\n{'|---' * 7}|")
-    for task in (task for task in unseen_tasks(options.data_dir) if task.name in options.only):
-        labels, vectors = sorted(set(task.answers)), untrained.encode(task.texts, convert_to_tensor=True).float()
-        columns = [[Counter(task.answers).most_common(1)[0][0]] * len(task.texts)]
-        for wording in ("{label}", task.question):
-            meanings = untrained.encode(
-                [wording.format(label=label) for label in labels], convert_to_tensor=True
-            ).float()
-            columns.append([labels[at] for at in torch.argmax(untrained.similarity(vectors, meanings), dim=1)])
-        columns.append([record["prediction"] for record in predictor.ask(task.question, task.texts, labels=labels)])
-        lines = [(range(len(task.texts)), [dict(enumerate(column)) for column in columns])]
-        if options.nli_rows:
-            sample = sorted(random.Random(0).sample(range(len(task.texts)), min(options.nli_rows, len(task.texts))))
-            classify = pipeline("zero-shot-classification", NLI, dtype=dtype)
-            replies = classify(
-                [task.texts[row] for row in sample], labels, hypothesis_template=task.hypothesis, batch_size=len(labels)
-            )
-            with_nli = [*lines[0][1], {row: reply["labels"][0] for row, reply in zip(sample, replies, strict=True)}]
-            lines = [*(lines if len(sample) < len(task.texts) else []), (sample, with_nli)]
-        for rows, said in lines:
-            scores = [f"{sum(column[row] == task.answers[row] for row in rows) / len(rows):.3f}" for column in said]
-            print(f"| {task.name} | {len(rows):,} | {' | '.join(scores)} |", flush=True)
+    tasks = unseen_tasks(options.data_dir, options.for_tuning, options.rows)
+    contenders = {
+        "Cosine with the label": cosine(options.encoder, with_question=False),
+        "Cosine with the question": cosine(options.encoder, with_question=True),
+        **{f"ask, {model}": asked(model) for model in options.models},
+        **{f"Pipeline, {model}": nli_pipeline(model) for model in options.nli},
+    }
+    print(f"| Accuracy | {' | '.join(task.name for task in tasks)} | Mean | Seconds |\n{'|---' * (len(tasks) + 3)}|")
+    for name, contender in contenders.items():
+        started, scores = time.perf_counter(), accuracies(contender, tasks)
+        cells = " | ".join(f"{score:.3f}" for score in (*scores, fmean(scores)))
+        print(f"| {name} | {cells} | {time.perf_counter() - started:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

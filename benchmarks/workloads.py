@@ -14,7 +14,7 @@ BERT = "google-bert/bert-base-uncased"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 QUESTION = "Does it have the sentiment score of #{label}?"
 # Trainer's group_by_length sorts this many batches at a time.
-_SORTED_TOGETHER = 50
+SORTED_TOGETHER = 50
 
 
 @dataclass
@@ -36,9 +36,9 @@ class Workload:
 
     def cut_to(self, batches: int) -> "Workload":
         """A few batches that sort as tightly as a long run's would, so that a short run is fair to peers that sort."""
-        pool = replace(self, rows=random.Random(0).sample(self.rows, _SORTED_TOGETHER * self.batch_size))
+        pool = replace(self, rows=random.Random(0).sample(self.rows, SORTED_TOGETHER * self.batch_size))
         ranked = [row for _, row in sorted(zip(pool.lengths(), pool.rows, strict=True), key=lambda pair: pair[0])]
-        starts = [int((at + 0.5) * _SORTED_TOGETHER / batches) * self.batch_size for at in range(batches)]
+        starts = [int((at + 0.5) * SORTED_TOGETHER / batches) * self.batch_size for at in range(batches)]
         rows = [row for start in starts for row in ranked[start : start + self.batch_size]]
         random.Random(1).shuffle(rows)
         return replace(self, rows=rows)
