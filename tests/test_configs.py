@@ -37,10 +37,7 @@ def data_dir(tmp_path_factory):
         "quora-{}.csv": [pair | {"is_duplicate": at % 2} for at, pair in enumerate(pairs)],
         "sts-{}.csv": [pair | {"similarity": at / 6} for at, pair in enumerate(pairs)],
         "banking77/{}.csv": [{"text": row["text"], "category": row["topic"]} for row in rows],
-        "glue/SST-2/{}.tsv": [{"sentence": row["text"], "label": row["mood"]} for row in rows],
-        "glue/RTE/{}.tsv": [
-            pair | {"label": ["entailment", "not_entailment"][at % 2]} for at, pair in enumerate(pairs)
-        ],
+        "huffpost/{}.csv": [{"text": row["text"], "label": row["topic"]} for row in rows],
     }
     emotions = "".join(f"{row['text']}\t{at % 28},27\t{row['id']}\n" for at, row in enumerate(rows))
     questions = [row | {"question": rows[at]["text"]} for at, row in enumerate(tiny.span_rows(30))]
@@ -50,8 +47,15 @@ def data_dir(tmp_path_factory):
             for split in ("train", "dev"):
                 tiny.write_csv(place / name.format(split), table)
                 (place / f"{split}.tsv").write_text(emotions)
-        for name in ("train", "validation", "train-v2.0", "dev-v2.0"):
+        for name in ("train", "validation", "train-v2.0", "train-roundtrip", "dev-v2.0"):
             (place / f"{name}.json").write_text(json.dumps(questions))
+    lines = {
+        "trivia/all": [{"question": row["text"], "topic": row["topic"]} for row in rows],
+        "nlupp/banking": [{"text": row["text"], "intents": [row["topic"], row["mood"]]} for row in rows],
+    }
+    for name, table in lines.items():
+        (folder / name).parent.mkdir()
+        (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, table)))
     return folder
 
 

@@ -108,19 +108,29 @@ class Answerer:
         sizes = questions if parts is None else [count * questions for count in parts]
         return found if reads == "tokens" else list(torch.stack(found).split(sizes))
 
-    def question_inputs(self, task: Task, phrasing: int = 0) -> dict[str, torch.Tensor]:
+    def question_inputs(self, task: Task, phrasing: int = 0) -> dict[str, Any]:
         """What the head needs beside the text: in the shared layout, the encoded questions."""
-        return {} if kind_of(task).reads_tokens else self._question_inputs([task], phrasing)[0]
+        kind = kind_of(task)
+        return {} if kind.reads_tokens else self._question_inputs([task], kind.takes_pairs, phrasing)[0]
 
-    def _question_inputs(self, tasks: Sequence[Task], phrasing: int = 0) -> list[dict[str, torch.Tensor]]:
+    def _question_inputs(self, tasks: Sequence[Task], reads_pairs: bool, phrasing: int = 0) -> list[dict[str, Any]]:
         if not self.model.shares_text:
             return [{} for _ in tasks]
+        return [
+            {
+                "question_features": features,
+                "is_new": self.model.is_new(task, reads_pairs, lambda one: self._encoded_questions([one])[0]),
+            }
+            for task, features in zip(tasks, self._encoded_questions(tasks, phrasing), strict=True)
+        ]
+
+    def _encoded_questions(self, tasks: Sequence[Task], phrasing: int = 0) -> list[torch.Tensor]:
         kept, keys = self.question_features, [question_texts(task, phrasing) for task in tasks]
         if new := {key: task for key, task in zip(keys, tasks, strict=True) if key not in kept}:
             with self.running():
                 encoded = self.model.encode_questions(QuestionsOf("together", tasks=list(new.values())), phrasing)
             kept.update(zip(new, encoded.split([len(key) for key in new]), strict=True))
-        questions = [{"question_features": kept[key]} for key in keys]
+        questions = [kept[key] for key in keys]
         for key in list(kept)[:-_KEPT_QUESTION_SETS]:
             del kept[key]
         return questions
@@ -149,7 +159,8 @@ class Answerer:
             sharing.setdefault(reading if prefixes == [None] else at, []).append(at)
         leaders = [tasks[group[0]] for group in sharing.values()]
         reads: Reads = "first" if all(model.head_of(task).reads == "first" for task in tasks) else "summary"
-        questions, outputs = self._question_inputs(tasks), [kind_of(task).new_outputs(len(lengths)) for task in tasks]
+        questions = self._question_inputs(tasks, is_pair)
+        outputs = [kind_of(task).new_outputs(len(lengths)) for task in tasks]
 
         budget = max(1, _SEQUENCES_AT_ONCE // sum(len(model.prefixes(leader)) for leader in leaders))
         for part in runs_of(lengths // _SEQUENCE_TOKENS, budget):

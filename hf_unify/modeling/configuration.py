@@ -8,7 +8,7 @@ from transformers.configuration_utils import SubConfigSpec
 
 from .errors import UsageError, require_choice
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # A type of its own keeps every other loader from taking an export for a checkpoint.
 EXPORT_TYPE = "hf_unify_export"
 QUESTION_LAYOUTS = ("shared", "separate")
@@ -82,6 +82,10 @@ class QAHeadConfig(UnifyConfig):
     model_type = "hf_unify_qa_head"
 
     question_layout: str = "shared"
+    # Whether the shared layout answers a question that it was not trained on by the cosine alone. Not before format 4.
+    tells_new_questions: bool = False
+    # Tasks that have been asked, and never trained.
+    unseen_tasks: list[str] = field(default_factory=list)
 
     def __post_init__(self, **kwargs: Any) -> None:
         require_choice("question_layout", self.question_layout, QUESTION_LAYOUTS)

@@ -1,7 +1,7 @@
 """One head for all tasks, each asked as questions."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -12,6 +12,7 @@ from .encoder.encoding import Encode, Tokens, encode
 from .encoder.packing import MASKED
 from .encoder.precision import to_device
 from .errors import UsageError
+from .familiar import is_familiar
 from .heads.sentence import QUESTION_HEAD, QuestionScorer, SentenceHead
 from .kinds.table import kind_of, sentence_kind_of
 from .pipeline_access import ModelWithPipelines
@@ -29,6 +30,10 @@ class QAHeadModel(ModelWithPipelines):
     """
 
     config_class = QAHeadConfig
+
+    @classmethod
+    def from_encoder(cls, *args: Any, **options: Any) -> Self:
+        return super().from_encoder(*args, **{"tells_new_questions": True} | options)
 
     @property
     def shares_text(self) -> bool:  # type: ignore[override]
@@ -55,6 +60,19 @@ class QAHeadModel(ModelWithPipelines):
         if known is None or known[0] is not task:
             known = self._questions[task.name, phrasing] = task, tokenize_questions(self.featurizer, task, phrasing)
         return known[1]
+
+    def mark_trained(self, task: Task) -> None:
+        super().mark_trained(task)
+        if task.name in self.config.unseen_tasks:
+            self.config.unseen_tasks = [name for name in self.config.unseen_tasks if name != task.name]
+
+    def is_new(self, task: Task, reads_pairs: bool, encode: Callable[[Task], torch.Tensor]) -> bool:
+        """Whether the cosine alone answers the task. `encode` gives the summaries of a task's questions."""
+        seen = {name: known for name, known in self.tasks.items() if name not in self.config.unseen_tasks}
+        if not self.config.tells_new_questions or seen.get(task.name) is task:
+            return False
+        asked = [known for known in seen.values() if not kind_of(known).reads_tokens]
+        return not is_familiar(task, reads_pairs, asked, encode)
 
     def prefixes(self, task: Task, phrasing: int = 0) -> list[list[int]] | list[None]:
         if self.shares_text or kind_of(task).reads_tokens:
@@ -91,8 +109,10 @@ class QAHeadModel(ModelWithPipelines):
             questions, asked = question_inputs.get("question_features"), question_inputs.get("asked")
             if questions is None:
                 questions = self.encode_questions(task, question_inputs.get("phrasing", 0), asked)
+            if (is_new := question_inputs.get("is_new")) is None:
+                is_new = not self.training and self.is_new(task, kind_of(task).takes_pairs, self.encode_questions)
             with torch.autocast(features.device.type, enabled=False):
-                logits = self.heads[QUESTION_HEAD](features.to(self.dtype), questions.to(self.dtype))
+                logits = self.heads[QUESTION_HEAD](features.to(self.dtype), questions.to(self.dtype), is_new)
             if asked is None:
                 return logits
             unasked = logits.new_full((len(logits), sentence_kind_of(task).width), MASKED)

@@ -62,12 +62,12 @@ def asked_task(
 
 def question_texts(task: Task, phrasing: int = 0) -> tuple[tuple[str, tuple[int, int]], ...]:
     """Each question, with the range of characters that tells it from the others."""
-    return tuple(sentence_kind_of(task).questions(task.phrasings[phrasing]))
+    tasks = task.tasks if isinstance(task, QuestionsOf) else [task]
+    return tuple(chain.from_iterable(sentence_kind_of(one).questions(one.phrasings[phrasing]) for one in tasks))
 
 
 def tokenize_questions(featurizer: Featurizer, task: Task, phrasing: int) -> list[Question]:
-    tasks = task.tasks if isinstance(task, QuestionsOf) else [task]
-    texts, ranges = zip(*chain.from_iterable(question_texts(member, phrasing) for member in tasks), strict=True)
+    texts, ranges = zip(*question_texts(task, phrasing), strict=True)
     questions = []
     for encoding, (begin, end) in zip(featurizer.encodings(texts, offsets=True), ranges, strict=True):
         inside = [at for at, (first, last) in enumerate(encoding.offsets) if last > begin and first < end]

@@ -125,7 +125,7 @@ class UnifyTrainer(TrainerOverrides):
         self.task_losses = TaskLosses(built, list(tasks.shares), args.label_smoothing_factor, loss_functions)
         if args.freeze_encoder and args.cache_features and tasks.shares and not tasks.is_trial:
             cache_features(self.evaluator.frozen_answerer, tasks, args)
-        self.recipe = Recipe(built, tasks, args)
+        self.recipe = Recipe(built, tasks, args, is_sharded=not self._has_plain_weights)
         self.recipe.choose_schedule(lambda: len(self._batch_sampler()))
         self.train_dataset = TaskBatches(built, self.recipe.rows, self.recipe.groups) if tasks.shares else None
         self.negatives = negative_samplers(built, self.recipe.rows, args.max_questions)
@@ -136,7 +136,7 @@ class UnifyTrainer(TrainerOverrides):
         self.weight_count = built.num_parameters(exclude_embeddings=True)
         if tasks.shares and not has_own_optimizer:
             self._check_optimizer()
-        if self.recipe.freezes_layers and self._has_plain_weights:
+        if self.recipe.freezes_layers:
             self.add_callback(LayerFreezing(built.encoder))
         if args.early_stopping_patience:
             self.add_callback(EarlyStoppingCallback(args.early_stopping_patience))

@@ -79,8 +79,10 @@ class QuestionScorer(nn.Module):
         cosines = F.normalize(texts[:, 1], dim=1) @ meanings(questions).T
         return self.COSINE_SCALE * (cosines - self.COSINE_CENTRE)
 
-    def forward(self, texts: torch.Tensor, questions: torch.Tensor) -> torch.Tensor:
+    def forward(self, texts: torch.Tensor, questions: torch.Tensor, are_new: bool = False) -> torch.Tensor:
         """Summaries (texts, 2, width) and (questions, 2, width) to (texts, questions)."""
+        if are_new:
+            return self.similarities(texts, questions)
         weights = self.question(meanings(questions))
         return self.similarities(texts, questions) + F.linear(self.text(texts), weights[:, 1:], weights[:, 0])
 

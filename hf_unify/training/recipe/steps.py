@@ -25,6 +25,7 @@ from ..batching.shared_rows import RowGroup, row_groups, tasks_on_the_same_rows
 from ..setup.preparation import Preparation
 from ..training_args import UnifyTrainingArguments
 from .contrastive import contrastive_loss, contrastive_weight
+from .freezing import weights_by_depth
 from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
 from .holding import HeldTasks, moved_tasks
 from .passages import key_passages
@@ -41,8 +42,10 @@ _RARE_LABEL_SHIFT = 0.6
 class Recipe:
     """With `recipe: plain`, it only chooses the rates and the epochs."""
 
-    def __init__(self, model: UnifyModel, prepared: Preparation, args: UnifyTrainingArguments) -> None:
-        self.model, self.prepared, self.args = model, prepared, args
+    def __init__(
+        self, model: UnifyModel, prepared: Preparation, args: UnifyTrainingArguments, is_sharded: bool = False
+    ) -> None:
+        self.model, self.prepared, self.args, self.is_sharded = model, prepared, args, is_sharded
         self.is_on = args.recipe == "auto"
         # Each task's training rows, with the key passages of long texts. `start` may add its labels' names.
         self.rows: dict[str, Dataset] = prepared.split("train")
@@ -98,6 +101,8 @@ class Recipe:
     def freezes_layers(self) -> bool:
         """Unasked, only where it keeps the score. Pairs, a few rows and added tokens need all the layers."""
         args = self.args
+        if self.is_sharded or not weights_by_depth(self.model.encoder):
+            return False
         if not (args.progressive_freezing and self.rows and "progressive_freezing" in args.left_open):
             return bool(args.progressive_freezing)
         tasks = (self.model.tasks[name] for name in self.rows)

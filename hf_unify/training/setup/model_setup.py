@@ -71,6 +71,8 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     tasks = {task: data.task for task, data in prepared.data.items() if not data.task.scored_as}
     old = given or (load_model(name, **args.hub_options).float() if start.is_ours or prepared.continued else None)
     trained_before = [key for key, task in old.tasks.items() if old.is_trained(task)] if old is not None else []
+    before = old and old.config
+    seen = set() if args.fresh_heads else {*trained_before} - {*getattr(before, "unseen_tasks", ())}
     if (
         old is not None
         and type(old) is prepared.model_class
@@ -84,6 +86,10 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     else:
         model = _rebuilt(args, prepared, tasks, old)
     if isinstance(model, QAHeadModel):
+        seen = {key for key in seen if key in model.tasks and model.is_trained(model.tasks[key])}
+        model.config.unseen_tasks = [key for key in model.tasks if key not in seen and key not in prepared.shares]
+        # A run that only evaluates must give an older checkpoint's own answers.
+        model.config.tells_new_questions = bool(prepared.shares) or getattr(before, "tells_new_questions", True)
         centre_question_head(model, prepared.split("train"))
     for key in prepared.continued:
         if model.is_trained(model.tasks[key]):
