@@ -287,7 +287,8 @@ class UnifyModel(PortableModel):
         for inputs, own in zip(by_task, wanted, strict=True):
             features, mask = encoded.index_select(0, to_device(inputs["places"], self.device)), inputs["attention_mask"]
             features = read(features[:, : mask.shape[1]], mask, own) if reads == "tokens" else features
-            outputs.append(self.forward(**inputs, features=features))
+            # accelerate wraps `self.forward` in one autocast object. Entered twice, it would stay on for good.
+            outputs.append(type(self).forward(self, **inputs, features=features))
         return outputs
 
     def forward(

@@ -27,6 +27,13 @@ def make(encoder_folder, tmp_path):
     return make
 
 
+def test_a_shared_pass_in_bf16_leaves_autocast_off(make):
+    make(tiny.sentence_tasks(), bf16=True, max_steps=1).train()
+    left_on = torch.is_autocast_enabled("cpu")
+    torch.set_autocast_enabled("cpu", False)
+    assert not left_on
+
+
 def token_counts(model):
     """Grows by one number with each pass through the encoder."""
     counts = []
