@@ -27,6 +27,14 @@ COMMANDS = {
 }
 
 
+def _skip_last_collection() -> None:
+    gc.freeze()
+    # torch imports Triton, whose bindings would list each uncollected object as a leak. They have no switch for that.
+    if "triton" in sys.modules:
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
 def guarded(command: Callable[[], None]) -> int:
     """The exit status of a command. A user's mistake is one message and status 2."""
     logger = logging.getLogger("hf_unify")
@@ -41,7 +49,7 @@ def guarded(command: Callable[[], None]) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     # The imports leave a million objects that live to the end. Looking through them for garbage took a second.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         command()
     except UsageError as error:

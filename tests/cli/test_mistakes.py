@@ -116,6 +116,12 @@ def test_help_imports_no_torch():
     )
 
 
+def test_nothing_follows_a_commands_last_message():
+    pytest.importorskip("triton")
+    script = "import sys, triton; from hf_unify.cli.main import guarded; guarded(lambda: sys.stderr.write('Done.'))"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr == "Done."
+
+
 def test_yaml_values_are_read_by_their_keys_type(cli, encoder_folder, tmp_path):
     tiny.write_csv(
         tmp_path / "rows.csv", [{"text": f"soup {n}", "label": ["no", "007", "on"][n % 3]} for n in range(30)]
