@@ -91,7 +91,7 @@ def cleanlab_rankings(features: np.ndarray, labels: np.ndarray) -> dict[str, np.
     """Its tutorial's logistic regression, also with the weaker penalty that suits unit vectors, and its Datalab."""
     rankings, folds = {}, StratifiedKFold(5, shuffle=True, random_state=0)
     for penalty in (1, 10):
-        classifier = LogisticRegression(C=penalty, max_iter=400)
+        classifier = LogisticRegression(alpha=1 / penalty, max_iter=400)
         shares = cross_val_predict(classifier, features, labels, cv=folds, method="predict_proba")
         rankings[f"cleanlab, C={penalty}"] = get_label_quality_scores(labels, shares).argsort()
     lab = Datalab({"label": labels}, label_name="label", verbosity=0)

@@ -56,7 +56,7 @@ def ours(rows: pd.DataFrame, seed: int, folder: Path, release: Path | None = Non
 
 def probe(rows: pd.DataFrame, seed: int, folder: Path) -> Classifier:
     encode = partial(SentenceTransformer(MINILM).encode, normalize_embeddings=True)
-    head = LogisticRegression(C=30, max_iter=1000).fit(encode(list(rows.text)), rows.label)
+    head = LogisticRegression(alpha=1 / 30, max_iter=1000).fit(encode(list(rows.text)), rows.label)
     return lambda texts: head.predict(encode(texts))
 
 

@@ -35,7 +35,7 @@ def test_the_probe_is_a_penalised_logistic_regression():
     _, features, classes = clusters(30, noise=4)
     probe = solve_probe(THREE, features, classes, np.full(90, -1))
     scaled = (features / features.norm(dim=1).mean()).numpy()
-    expected = LogisticRegression(C=30).fit(scaled, classes).predict_proba(scaled)
+    expected = LogisticRegression(alpha=1 / 30).fit(scaled, classes).predict_proba(scaled)
     assert np.abs((features @ probe.weight.T + probe.bias).softmax(1).numpy() - expected).max() < 0.02
 
 
