@@ -86,6 +86,7 @@ FORMS = {
     "lines.jsonl": as_lines,
     "lines.json": as_lines,
     "lines.jsonl.gz": lambda rows: gzip.compress(as_lines(rows)),
+    "lines.jsonl.zst": lambda rows: pa.compress(as_lines(rows), "zstd", asbytes=True),
     "list.json": lambda rows: json.dumps(rows, indent=1).encode(),
     "wrapped.json": lambda rows: json.dumps({"version": 1, "data": rows}).encode(),
     "pandas.json": lambda rows: pd.DataFrame(rows).to_json().encode(),
@@ -222,10 +223,14 @@ def test_a_broken_file_gets_one_message(write, name, content, message):
         read(write(content, name))
 
 
-def test_a_cut_gzip_file_gets_a_message(tmp_path):
-    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(as_csv(random_rows(1)))[:-20])
+@pytest.mark.parametrize("name", ["comma.csv.gz", "lines.jsonl.zst"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-20], lambda data: data[:2] + b"?" + data[3:]], ids=["cut", "header"]
+)
+def test_a_damaged_compressed_file_gets_a_message(tmp_path, name, damage):
+    (tmp_path / name).write_bytes(damage(FORMS[name](random_rows(1))))
     with pytest.raises(UsageError, match="cannot be read"):
-        read(tmp_path / "a.csv.gz")
+        read(tmp_path / name)
 
 
 def test_a_missing_file_gets_the_nearest_name(write):

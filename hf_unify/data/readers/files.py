@@ -15,6 +15,11 @@ from fsspec.utils import infer_compression
 
 from ...modeling.errors import UsageError, listing, suggestion
 
+try:
+    from compression.zstd import ZstdError
+except ImportError:  # Python can be built without zstd, and then no file is read as such.
+    ZstdError = OSError  # type: ignore[assignment,misc]
+
 MAX_CELL_LENGTH, MAX_LINE_LENGTH = 1_000_000, 20_000_000
 # For what is held in memory whole: a JSON document, or a workbook's texts.
 MAX_DOCUMENT_LENGTH = 200_000_000
@@ -43,7 +48,7 @@ def file_hash(path: Path) -> str:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, ZstdError, zipfile.BadZipFile) as error:
         raise UsageError(f"{path} cannot be read: {error}. Check that it is whole and that you may read it.") from None
 
 
