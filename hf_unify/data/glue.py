@@ -166,7 +166,7 @@ def _folder_source(preset: _Preset, root: Path, ending: str) -> Source:
     return source
 
 
-def _joined(paths: list[str], source: Source) -> "Data | None":
+def _joined(paths: list[str], source: Source) -> Data | None:
     from datasets import Dataset
 
     tables = [table for path in paths for table in stream_rows(path, source)]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from ..modeling.errors import UsageError, require_choice
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
     from pandas import DataFrame
 
-Data: TypeAlias = "str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Dataset | DataFrame"
+type Data = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Dataset | DataFrame
 
 SPLITS = ("train", "validation", "test")
 
@@ -20,9 +20,9 @@ SPLITS = ("train", "validation", "test")
 class Source:
     """One task's data, and how to read it. docs/data.md describes each field."""
 
-    train_file: "Data | None" = None
-    validation_file: "Data | None" = None
-    test_file: "Data | None" = None
+    train_file: Data | None = None
+    validation_file: Data | None = None
+    test_file: Data | None = None
 
     dataset_name: str | None = None
     dataset_config_name: str | None = None
@@ -76,7 +76,7 @@ class Source:
     def offers_training(self) -> bool:
         return self.train_file is not None or (self.dataset_name is not None and self.train_split is not None)
 
-    def file(self, split: str) -> "Data | None":
+    def file(self, split: str) -> Data | None:
         return getattr(self, f"{split}_file")
 
     def split_name(self, split: str) -> str | None:

@@ -21,7 +21,7 @@ from ..modeling.heads.sentence import QUESTION_HEAD
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.table import kind_of
 from .batcher import Batcher
-from .bodies import Q, read_query
+from .bodies import read_query
 from .jobs import Job, ask_jobs, predict_jobs
 from .limits import Limits
 from .monitoring import Metrics
@@ -29,7 +29,7 @@ from .schemas import AskQuery, PredictQuery, Query, Records, Refusal, TaskList, 
 
 logger = logging.getLogger(__name__)
 
-JobsOf = Callable[[Predictor, Q, Limits], list[Job]]
+type JobsOf[Q: Query] = Callable[[Predictor, Q, Limits], list[Job]]
 
 _REFUSALS = {
     400: "The body is not JSON",
@@ -56,7 +56,7 @@ class Service:
         self.metrics.cut_inputs.inc(self.predictor.answerer.cut_rows.total())
         self.predictor.answerer.cut_rows.clear()
 
-    async def respond(self, request: Request, schema: type[Q], jobs_of: JobsOf[Q]) -> Response:
+    async def respond[Q: Query](self, request: Request, schema: type[Q], jobs_of: JobsOf[Q]) -> Response:
         started, route = perf_counter(), request.scope["route"].path
         self.in_hand += 1
         try:
@@ -78,7 +78,7 @@ class Service:
         self.metrics.requests.labels(route, response.status_code).inc()
         return response
 
-    async def _records(self, request: Request, schema: type[Q], jobs_of: JobsOf[Q]) -> list[Record]:
+    async def _records[Q: Query](self, request: Request, schema: type[Q], jobs_of: JobsOf[Q]) -> list[Record]:
         if self.in_hand > (most := self.limits.max_queue):
             message = f"The server has {most:,} requests in hand, which is its limit. Try again shortly."
             raise HTTPException(429, message, {"Retry-After": "1"})

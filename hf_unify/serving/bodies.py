@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from typing import TypeVar
 
 from fastapi import HTTPException, Request
 from pydantic import ValidationError
@@ -11,10 +10,8 @@ from ..modeling.errors import first_line, suggestion
 from .limits import BODY_SECONDS
 from .schemas import Query
 
-Q = TypeVar("Q", bound=Query)
 
-
-async def read_query(request: Request, schema: type[Q], max_bytes: int) -> Q:
+async def read_query[Q: Query](request: Request, schema: type[Q], max_bytes: int) -> Q:
     try:
         async with asyncio.timeout(BODY_SECONDS):
             body = await _body(request, max_bytes)

@@ -1,11 +1,11 @@
 """The bodies of requests and responses."""
 
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Inputs: TypeAlias = list[Any] | dict[str, Any] | str
-Wording: TypeAlias = Annotated[str, Field(max_length=1000)]
+Inputs = list[Any] | dict[str, Any] | str
+Wording = Annotated[str, Field(max_length=1000)]
 
 
 class Query(BaseModel):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import batched, chain
 
 import pyarrow as pa
 
@@ -80,7 +80,7 @@ def grid_tables(
     schema = pa.schema([*((name, pa.string()) for name in header.names), (LINE, pa.int64())])
     schema = schema.with_metadata(NAMED_BY_A_ROW) if header.line else schema
     yield schema.empty_table()
-    while batch := list(islice(body, batch_size)):
+    for batch in batched(body, batch_size):
         lines, cells = zip(*batch, strict=True)
         yield pa.table([*zip(*cells, strict=True), lines], schema=schema)
 
