@@ -21,7 +21,10 @@ try:
     import onnxruntime
     import openvino
 except ImportError as error:
-    raise UsageError(f"Writing or running an export needs {error.name}: pip install 'hf_unify[export]'") from error
+    raise UsageError(
+        f"Writing or running an export needs {error.name}: pip install 'hf_unify[export]'. "
+        "Use Python 3.14 for this, as ONNX Runtime has no build for 3.15 yet."
+    ) from error
 
 
 __all__ = ["onnx", "onnxruntime", "openvino"]
