@@ -57,7 +57,7 @@ class RowGroups:
         """Marks about `fraction` of the rows that have not been trained on."""
         sizes, stratum = self.sizes, self.stratum
         # A group far above the whole quota would swallow the split.
-        free = self._spare() & (sizes <= max(2 * fraction * len(self.of_row), sizes.min()))
+        free = self._spare() & (sizes <= max(2 * fraction * len(self.of_row), int(sizes.min())))
         quotas = (np.bincount(stratum, weights=sizes * self.unseen) * fraction).tolist()
         held, owed, last = np.zeros(len(sizes), dtype=bool), 0.0, -1
         order = np.argsort(stratum, kind="stable")

@@ -46,7 +46,7 @@ def _telling_rows(data: PreparedTask) -> int:
     if rows is None or not data.has_rare_labels:
         return len(rows or ())
     counts = np.bincount(column(rows, "target").to_numpy())
-    return int(min(len(rows), _RARE_ROW_WORTH * (counts.sum() - counts.max())))
+    return min(len(rows), int(_RARE_ROW_WORTH * (counts.sum() - counts.max())))
 
 
 def settle_evaluation(args: UnifyTrainingArguments, prepared: Preparation, has_own_metrics: bool) -> None:
