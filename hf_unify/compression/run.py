@@ -79,7 +79,7 @@ def _outcomes(answerer: Answerer, tables: dict[str, pa.Table], top_k: int = 1) -
 
 def _trained_tasks(teacher: Predictor, files: Files) -> Tasks:
     """With the columns to read."""
-    names = [name for name, task in teacher.tasks.items() if teacher.model.is_trained(task)]
+    names = list(teacher.model.trained_tasks)
     if not names:
         raise UsageError("The model has no trained head, so there is nothing to learn from it. Train it first.")
     if files.columns and len(names) > 1:

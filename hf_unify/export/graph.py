@@ -32,7 +32,7 @@ from ..modeling.encoder.encoding import Reads, Tokens, encode
 from ..modeling.errors import UsageError, listing
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import ResolvedTask, Task
-from .onnx_model import described_tasks, trained_tasks, whole_graph
+from .onnx_model import described_tasks, whole_graph
 from .quantization import quantized
 from .samples import SENTENCES, batch_of, uneven_batch, unpadded_batches
 from .tracing import refusing, require_close, trace_encoder
@@ -149,7 +149,7 @@ def export(
     graph_name = ONNX_MODEL if whole else ONNX_ENCODER if int8 else OPENVINO_GRAPH
     if graph_name != OPENVINO_GRAPH:
         _require_one_file(model, int8)
-    if whole and not trained_tasks(model):
+    if whole and not model.trained_tasks:
         raise UsageError("This model has no trained head to put into an ONNX file. Train it first.")
     files, original = _files_by_task(model, validation_files), Predictor(model)
     # First, so that a mistake in a file costs no tracing.

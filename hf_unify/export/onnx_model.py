@@ -29,10 +29,6 @@ _TASK_KEYS = (
 )
 
 
-def trained_tasks(model: UnifyModel) -> list[Task]:
-    return [task for task in model.tasks.values() if model.is_trained(task)]
-
-
 def _is_asked(model: UnifyModel, task: Task) -> bool:
     """Whether each of the task's questions goes before the text, in a sequence of its own."""
     return model.prefixes(task) != [None]
@@ -55,7 +51,7 @@ class _Heads(nn.Module):
 
     def __init__(self, model: UnifyModel) -> None:
         super().__init__()
-        self.model, self.tasks, answerer = model, trained_tasks(model), Answerer(model, "fp32")
+        self.model, self.tasks, answerer = model, list(model.trained_tasks.values()), Answerer(model, "fp32")
         self.first_only = all(model.head_of(task).reads == "first" for task in self.tasks)
         self.questions = [answerer.question_inputs(task) for task in self.tasks]
 
@@ -144,4 +140,4 @@ def _described(model: UnifyModel, task: Task) -> dict[str, Any]:
 
 def described_tasks(model: UnifyModel) -> dict[str, dict[str, Any]]:
     """What turns each task's logits into its answers. docs/export.md has the rules."""
-    return {task.name: _described(model, task) for task in trained_tasks(model)}
+    return {name: _described(model, task) for name, task in model.trained_tasks.items()}

@@ -28,9 +28,7 @@ _SCORES_AT_ONCE = 500_000
 
 def _fitting_names(predictor: Predictor, column_names: list[str], place: str, texts: list[str] | None) -> list[str]:
     """The only task, or else every trained one that reads the given `texts` or whose saved columns the file has."""
-    tasks = [task for task in predictor.tasks.values() if predictor.model.is_trained(task)] or [
-        *predictor.tasks.values()
-    ]
+    tasks = list((predictor.model.trained_tasks or predictor.tasks).values())
     fitting = [
         task.name
         for task in tasks

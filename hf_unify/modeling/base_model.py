@@ -236,6 +236,10 @@ class UnifyModel(PortableModel):
     def is_trained(self, task: Task) -> bool:
         return self.head_key(task) not in self.config.untrained_heads
 
+    @property
+    def trained_tasks(self) -> dict[str, ResolvedTask]:
+        return {name: task for name, task in self.tasks.items() if self.is_trained(task)}
+
     def mark_trained(self, task: Task) -> None:
         if not self.is_trained(task):
             self.config.untrained_heads = [key for key in self.config.untrained_heads if key != self.head_key(task)]

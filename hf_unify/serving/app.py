@@ -142,8 +142,7 @@ def build_app(predictor: Predictor, model_thread: Executor, limits: Limits, api_
                 labels=task.labels,
                 range=task.range,
             )
-            for name, task in predictor.tasks.items()
-            if model.is_trained(task)
+            for name, task in model.trained_tasks.items()
         ]
         return TaskList(tasks=summaries, ask=can_ask)
 

@@ -33,7 +33,7 @@ def _meet_short_passes(answerer: Answerer) -> None:
 
 def warmed_up(predictor: Predictor) -> Predictor:
     """A first answer compiles an export's graph and encodes the questions, and shows a model that cannot answer."""
-    tasks = [task for task in predictor.tasks.values() if predictor.model.is_trained(task)]
+    tasks = predictor.model.trained_tasks.values()
     if not tasks:
         raise UsageError("The model has no trained task, so it has nothing to serve. Train it first.")
     _meet_short_passes(predictor.answerer)
