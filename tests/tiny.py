@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModel, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 from hf_unify import Task
 
@@ -77,6 +77,7 @@ def sentencepiece():
 
 def tokenizer_for(family):
     by_family = {"roberta": byte_bpe, "modernbert": byte_bpe, "mpnet": byte_bpe, "xlm-roberta": sentencepiece}
+    by_family["bart"] = byte_bpe
     return by_family.get(family, wordpiece)()
 
 
@@ -109,6 +110,12 @@ def save_encoder(folder, family="bert", auto_class=AutoModel, **options):
     auto_class.from_config(encoder_config(family, tokenizer, **options)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def save_nli(folder, family="bert", labels=("contradiction", "entailment", "neutral"), **options):
+    names = {"id2label": dict(enumerate(labels)), "label2id": {label: at for at, label in enumerate(labels)}}
+    # Large weights, so that the scores differ by text and label.
+    return save_encoder(folder, family, AutoModelForSequenceClassification, initializer_range=0.3, **names | options)
 
 
 def state_reading(folder, prompt=None):

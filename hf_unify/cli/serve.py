@@ -22,7 +22,9 @@ _LIMITS = {
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = predictor_parser("serve", f"Answers POST /predict. If {KEY_VARIABLE} is set, clients must send that key.")
+    parser = predictor_parser(
+        "serve", f"Answers POST /predict and /ask. If {KEY_VARIABLE} is set, clients must send that key."
+    )
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s, which only this machine can reach")
     parser.add_argument("--port", type=int, default=8000, help="default: %(default)s; 0 takes any free one")
     parser.add_argument("--no_api_key", action="store_true", help=f"listen beyond loopback without {KEY_VARIABLE}")

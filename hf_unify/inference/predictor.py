@@ -14,18 +14,21 @@ from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel, longest_input
 from ..modeling.encoder.bert_layers import fuse_layers
 from ..modeling.errors import UsageError, first_line, listing, require_choice
-from ..modeling.heads.sentence import QUESTION_HEAD
 from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.table import kind_of, resolve, unused_keys
 from ..modeling.loading import hub_options, read_config
-from ..modeling.models import MODELS, MultiHeadModel, load_model
-from ..modeling.questions import asked_task
+from ..modeling.models import MODELS, load_model
+from ..modeling.qa_head_model import QAHeadModel
 from ..modeling.stock import stock_task
 from ..modeling.task import OVERRIDABLE, ResolvedTask, Task
 from ..tasks.families import outcome_class
+from .asking import Asker
+from .entailment import EntailmentAsker, is_nli
 from .export_files import export_config, load_export
+from .plain_encoder import CosineAsker, NoAsker
 from .sentence_modules import SentenceModules
+from .stock_classifier import classifier_task, load_whole_classifier
 
 if TYPE_CHECKING:
     from ..data.source import Data, Source
@@ -43,6 +46,9 @@ class Predictor:
         self.answerer = Answerer(model, precision, batch_size)
         # What a bare encoder does to a pooled vector.
         self.projection: torch.nn.Module = torch.nn.Identity()
+        self.asker = Asker(self.answerer)
+        if not self.asker.can_ask and (nli_task := next(filter(is_nli, model.trained_tasks.values()), None)):
+            self.asker = EntailmentAsker(self.answerer, nli_task)
 
     @classmethod
     def from_pretrained(
@@ -53,35 +59,46 @@ class Predictor:
         batch_size: int | None = None,
         **options: Any,
     ) -> Self:
-        """`name` is a folder or a Hub id: our checkpoint, an export, a stock checkpoint, or for `embed` any encoder."""
+        """`name` is a folder or a Hub id: our checkpoint, an export, a stock checkpoint, or any encoder."""
         name, hub = os.fspath(name), hub_options(options)
         if saved := export_config(name, hub):
             if str(device or "cpu") != "cpu":
                 raise UsageError(f"{name} is an export, which runs on the CPU. On {device}, use the original model.")
             # `precision` is the graph's. The heads are too small to gain from it.
             return cls(load_export(name, saved, precision, hub), "fp32", batch_size)
-        saved, projection = read_config(name, hub), None
+        saved, modules = read_config(name, hub), None
         if saved["model_type"] in MODELS or stock_task(saved) is not None:
             model = load_model(name, dtype=torch.float32, **options)
+        elif (task := classifier_task(saved)) is not None and is_nli(task):
+            model = load_whole_classifier(name, task, hub)
         else:
-            model = MultiHeadModel.from_encoder(name, [], **options)
-            projection = SentenceModules(name, hub).projection(model.config.pooling)
+            model, modules = QAHeadModel.from_encoder(name, [], **options), SentenceModules(name, hub)
         device = device or torch.accelerator.current_accelerator(check_available=True) or "cpu"
         try:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError) as error:
             raise UsageError(f"Cannot use the device {device!r}: {first_line(error)}") from None
         predictor = cls(model.to(device), precision, batch_size)
-        predictor.projection = projection or predictor.projection
+        if modules is not None:
+            predictor._use_bare_encoder(modules)
         return predictor
+
+    def _use_bare_encoder(self, modules: SentenceModules) -> None:
+        config = self.model.config
+        self.projection = dense = modules.projection(config.pooling)
+        if modules.is_sentence_encoder:
+            is_plain_mean = config.pooling == "mean" and not config.text_prefix and not dense
+            self.asker = CosineAsker(self.answerer, self.embed, is_plain_mean)
+        else:
+            self.asker = NoAsker(self.answerer)
 
     @property
     def tasks(self) -> dict[str, ResolvedTask]:
         """Refuses a bare encoder, so that nothing goes on to answer with it."""
         if not self.model.tasks:
             raise UsageError(
-                f"{self.model.encoder.name_or_path} has no trained head that hf_unify can run, so it can only embed. "
-                "Train it first: pass it as model_name_or_path."
+                f"{self.model.encoder.name_or_path} has no trained head that hf_unify can run, so it can only "
+                f"{'ask and embed' if self.asker.can_ask else 'embed'}. Train it first: pass it as model_name_or_path."
             )
         return self.model.tasks
 
@@ -141,12 +158,7 @@ class Predictor:
         With `labels` (names, or names mapped to descriptions) it picks one, or any number with `kind="multi_label"`.
         With `range` it gives a score, and with neither, yes or no.
         """
-        if QUESTION_HEAD not in self.model.heads:
-            raise UsageError("Only a model trained with architecture: qa_head can be asked new questions.")
-        task = self.model.resolve(replace(asked_task(question, labels, kind, range), threshold=threshold))
-        if "threshold" in unused_keys(task):
-            raise UsageError('threshold is for a yes-or-no question, or for kind="multi_label". Remove it.')
-        return self.answerer.predict(task, inputs)
+        return self.asker.records(self.asker.task_of(question, labels, kind, range, threshold), inputs)
 
     def embed(
         self,

@@ -22,7 +22,11 @@ class SentenceModules:
     def __init__(self, name: str, hub: dict[str, Any]) -> None:
         self.name, self.hub = name, {key: value for key, value in hub.items() if key != "trust_remote_code"}
 
-    def projection(self, pooling: str) -> nn.Module:
+    @property
+    def is_sentence_encoder(self) -> bool:
+        return self._file("1_Pooling/config.json") is not None
+
+    def projection(self, pooling: str) -> nn.Sequential:
         """The `Dense` layers after `pooling`. Refuses a model whose vectors those would not give."""
         path = self._file("modules.json")
         modules = json.loads(Path(path).read_bytes())[1:] if path else []

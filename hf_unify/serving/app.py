@@ -17,7 +17,6 @@ from starlette.requests import ClientDisconnect
 
 from ..inference.predictor import Predictor
 from ..modeling.errors import UsageError
-from ..modeling.heads.sentence import QUESTION_HEAD
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.table import kind_of
 from .batcher import Batcher
@@ -119,7 +118,7 @@ def build_app(predictor: Predictor, model_thread: Executor, limits: Limits, api_
     app = FastAPI(title="hf_unify", version=version("hf_unify"), redoc_url=None)
     service, model = Service(predictor, model_thread, limits), predictor.model
     guards = [_key_check(api_key, service.metrics)] if api_key else []
-    can_ask = QUESTION_HEAD in model.heads
+    can_ask = predictor.asker.can_ask
 
     @app.post("/predict", dependencies=guards, **_documented(PredictQuery))
     async def predict(request: Request) -> Response:

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 
 from fastapi import HTTPException
 
+from ..inference.asking import passes_of
 from ..inference.predictor import Predictor
-from ..modeling.heads.sentence import QUESTION_HEAD
 from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.multiple_choice import candidates_in
-from ..modeling.kinds.sentence.base import SentenceKind
 from ..modeling.kinds.table import kind_of
-from ..modeling.questions import asked_task
 from ..modeling.task import Task
 from ..modeling.text.featurizer import runs_of
 from .limits import MAX_SEQUENCES, Limits
@@ -46,20 +45,21 @@ def predict_jobs(predictor: Predictor, query: PredictQuery, limits: Limits) -> l
         texts, *pairs = map(list, zip(*rows, strict=True))
         return predictor.answerer.records([task], texts, pairs[0] if pairs else None, query.top_k)[task.name]
 
-    return _jobs(predictor, task, query.inputs, (task.name, query.threshold, query.top_k), answer, limits)
+    key = task.name, query.threshold, query.top_k
+    return _jobs(predictor, task, passes_of(predictor.model, task), query.inputs, key, answer, limits)
 
 
 def ask_jobs(predictor: Predictor, query: AskQuery, limits: Limits) -> list[Job]:
-    def answer(rows: list[Row]) -> list[Record]:
-        return predictor.ask(query.question, rows, query.labels, query.kind, query.range, query.threshold)
-
-    task = asked_task(query.question, query.labels, query.kind, query.range)
+    asker, asked = predictor.asker, (query.question, query.labels, query.kind, query.range, query.threshold)
+    task = asker.task_of(*asked)
     # As text, since mappings that differ only in their order are equal.
-    key = repr((query.question, query.labels, query.kind, query.range, query.threshold))
-    return _jobs(predictor, task, query.inputs, key, answer, limits)
+    return _jobs(predictor, task, asker.passes(task), query.inputs, repr(asked), partial(asker.records, task), limits)
 
 
-def _jobs(predictor: Predictor, task: Task, inputs: Inputs, key: Hashable, answer: Answer, limits: Limits) -> list[Job]:
+def _jobs(
+    predictor: Predictor, task: Task, passes: int, inputs: Inputs, key: Hashable, answer: Answer, limits: Limits
+) -> list[Job]:
+    """`passes` is how many times the encoder reads each text."""
     given = input_rows(inputs)
     if len(given) > limits.max_inputs:
         raise HTTPException(
@@ -67,7 +67,7 @@ def _jobs(predictor: Predictor, task: Task, inputs: Inputs, key: Hashable, answe
         )
     texts, pairs = split_inputs(task, given)
     rows: list[Row] = [(text,) for text in texts] if pairs is None else list(zip(texts, pairs, strict=True))
-    sizes = _sequence_counts(predictor, task, rows)
+    sizes = [passes * count for count in _sequence_counts(task, rows)]
     if (largest := max(sizes, default=0)) > MAX_SEQUENCES:
         raise HTTPException(
             413,
@@ -78,13 +78,8 @@ def _jobs(predictor: Predictor, task: Task, inputs: Inputs, key: Hashable, answe
     return [Job((key, pairs is None), answer, rows[part], sum(sizes[part]) / budget) for part in runs_of(sizes, budget)]
 
 
-def _sequence_counts(predictor: Predictor, task: Task, rows: list[Row]) -> list[int]:
+def _sequence_counts(task: Task, rows: list[Row]) -> list[int]:
     """An estimate, as only the model's thread may use the tokenizer."""
-    model, kind = predictor.model, kind_of(task)
-    is_asked_apart = model.head_key(task) == QUESTION_HEAD and not model.shares_text
-    questions = kind.width if is_asked_apart and isinstance(kind, SentenceKind) else 1
-    counts = [len(candidates_in(row[1])) or 1 if "choices_column" in kind.keys else 1 for row in rows]
-    return [
-        questions * (count + sum(map(len, row)) // _SEQUENCE_CHARACTERS)
-        for row, count in zip(rows, counts, strict=True)
-    ]
+    has_candidates = "choices_column" in kind_of(task).keys
+    counts = [len(candidates_in(row[1])) or 1 if has_candidates else 1 for row in rows]
+    return [count + sum(map(len, row)) // _SEQUENCE_CHARACTERS for row, count in zip(rows, counts, strict=True)]

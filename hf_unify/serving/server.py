@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import uvicorn
 from transformers import PreTrainedModel
 
+from ..inference.asking import NLI_CHECKPOINT, SENTENCE_ENCODER
 from ..inference.predictor import Predictor
 from ..modeling.answering import Answerer
 from ..modeling.encoder.encoding import encode
@@ -34,9 +35,14 @@ def _meet_short_passes(answerer: Answerer) -> None:
 def warmed_up(predictor: Predictor) -> Predictor:
     """A first answer compiles an export's graph and encodes the questions, and shows a model that cannot answer."""
     tasks = predictor.model.trained_tasks.values()
-    if not tasks:
-        raise UsageError("The model has no trained task, so it has nothing to serve. Train it first.")
+    if not tasks and not predictor.asker.can_ask:
+        raise UsageError(
+            "The model has no trained task and takes no questions, so it has nothing to serve. Train it first, or "
+            f"serve {SENTENCE_ENCODER}, or {NLI_CHECKPOINT}."
+        )
     _meet_short_passes(predictor.answerer)
+    if not tasks:
+        predictor.ask("{label}", ["a"], ["a", "b"])
     for task in tasks:
         kind = kind_of(task)
         # A list passes for a text's words, and for its candidates.
@@ -60,5 +66,6 @@ def serve(load: Callable[[], Predictor], listener: socket.socket, limits: Limits
         gc.freeze()
         gc.set_threshold(*gc.get_threshold()[:2], 10)
         listener.listen()
-        logger.info("Serving %s at %s. Its API is described at /docs.", ", ".join(predictor.tasks), url_of(listener))
+        served = [*predictor.model.trained_tasks, *["new questions"] * predictor.asker.can_ask]
+        logger.info("Serving %s at %s. Its API is described at /docs.", ", ".join(served), url_of(listener))
         server.run([listener])

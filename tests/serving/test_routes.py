@@ -7,7 +7,7 @@ import pytest
 from fastapi import HTTPException, Request
 from transformers import AutoModelForSequenceClassification
 
-from hf_unify import Predictor
+from hf_unify import Predictor, UsageError
 from hf_unify.cli.main import main
 from hf_unify.serving.bodies import read_query
 from hf_unify.serving.schemas import PredictQuery
@@ -78,6 +78,35 @@ def test_ask_gives_predictors_records(served, trained, layout):
     assert [one.json()["records"] for one in responses] == [close_to(server.predictor.ask(**body)) for body in bodies]
     assert server.client.get("/tasks").json()["ask"] and "/ask" in server.client.get("/openapi.json").json()["paths"]
     assert server.client.post("/ask", json={"inputs": ["a"], "question": " "}).status_code == 422
+
+
+def test_an_nli_checkpoint_is_asked_and_its_limits_count_each_label(served, tmp_path):
+    server, texts = served(tiny.save_nli(tmp_path)), TEXTS * 2
+    bodies = [{"question": "Is it {label}?", "labels": list("abcdefgh")}, {"question": "Is it good?"}]
+    for body in bodies:
+        assert server.client.post("/ask", json=body | {"inputs": texts}).json()["records"] == close_to(
+            server.predictor.ask(inputs=texts, **body)
+        )
+    # 24 texts with 8 labels are three batches of 64 sequences.
+    assert server.metric("batch_inputs_count") == 3 + 1
+    body = {"inputs": ["a", "soup " * 1000], "question": "{label}?", "labels": list(map(str, range(1000)))}
+    refusal = server.client.post("/ask", json=body)
+    assert refusal.status_code == 413 and "Input 1 would take about 6,000 sequences" in refusal.text
+    assert server.client.post("/predict", json={"inputs": [TEXTS[:2]]}).status_code == 200
+    listed = server.client.get("/tasks").json()
+    assert listed["ask"] and [task["name"] for task in listed["tasks"]] == ["label"]
+
+
+def test_a_sentence_encoder_is_only_asked_and_another_encoder_is_not_served(served, sentence_encoder, encoder_folder):
+    server = served(sentence_encoder)
+    body = {"inputs": ["a", "soup " * 1000], "question": "{label}?", "labels": list(map(str, range(1000)))}
+    assert server.client.post("/ask", json=body).json()["records"] == close_to(server.predictor.ask(**body))
+    assert server.client.get("/tasks").json() == {"tasks": [], "ask": True}
+    for route, fields, cause in (("/ask", {"question": "Is it good?"}, "NLI"), ("/predict", {}, "only ask")):
+        refusal = server.client.post(route, json={"inputs": ["a"]} | fields)
+        assert refusal.status_code == 422 and cause in refusal.text
+    with pytest.raises(UsageError, match="nothing to serve"):
+        served(encoder_folder())
 
 
 def test_a_stock_checkpoint_takes_texts_and_pairs_side_by_side(served, tmp_path):
