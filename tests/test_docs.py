@@ -64,6 +64,7 @@ def workplace(tmp_path_factory, encoder_folder):
     shutil.copytree(ROOT / "configs", folder / "configs")
     for name in (DEFAULT_ENCODER, MULTILINGUAL_ENCODER):
         shutil.copytree(encoder_folder(), folder / name)
+    tiny.save_nli(folder / "cross-encoder/nli-MiniLM2-L6-H768")
     (folder / "comparison.yaml").write_text(blocks("docs/sweeps.md", "yaml")[0])
     for seed, split in enumerate(("train", "dev")):
         (folder / f"{split}-v2.0.json").write_text(json.dumps(tiny.span_rows(12, seed)))
