@@ -1,21 +1,20 @@
 """Which files go with which of the teacher's tasks, and their rows."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..data.columns import has_columns, input_cells, label_columns, require_named_columns
-from ..data.names import matching_columns
+from ..data.columns import has_columns, input_cells, require_named_columns
 from ..data.rows import Rows, load_rows
 from ..data.source import Source
 from ..inference.files import input_columns
-from ..modeling.errors import UsageError, listing, require_choice
+from ..modeling.errors import UsageError, listing
 from ..modeling.kinds.table import kind_of
 from ..modeling.task import ResolvedTask
+from ..tasks.file_arguments import labelled_tasks, task_and_path
 from ..tasks.prepare import read_examples
 from .made_up import Row
 
@@ -32,38 +31,29 @@ class Files:
     source: Source = field(default_factory=Source)
     columns: dict[str, Any] = field(default_factory=dict)
 
-    def _readers(self, entry: str, tasks: Tasks, fits: Callable[[ResolvedTask, list[str]], bool]) -> tuple[Tasks, str]:
-        """The task that the entry names, or else those that fit its columns; and its path."""
-        name, equals, path = entry.partition("=")
-        if equals and (name in tasks or not os.path.exists(entry)):
-            require_choice("task", name, tasks)
-            return {name: tasks[name]}, path
-        names = load_rows(entry, self.source).table.column_names
-        return {name: task for name, task in tasks.items() if len(tasks) == 1 or fits(task, names)}, entry
-
     def unlabelled(self, tasks: Tasks) -> dict[str, list[Row]]:
         found: dict[str, list[Row]] = {name: [] for name in tasks}
         for entry in self.texts:
-            fitting, path = self._readers(entry, tasks, has_columns)
+            named, path = task_and_path(entry, tasks)
             rows, errors = load_rows(path, self.source), []
             require_named_columns(self.columns | {"label_column": None}, rows.table.column_names, rows.place)
+            fitting = [name for name, task in tasks.items() if has_columns(task, rows.table.column_names)]
             # Under other names, the columns go to every task that can tell which they are.
-            for name, task in (fitting or tasks).items():
+            names = [named] if named else fitting or list(tasks)
+            for name in names:
                 try:
-                    found[name] += _inputs(task, rows)
+                    found[name] += _inputs(tasks[name], rows)
                 except UsageError as error:
                     errors.append(error)
-            if len(errors) == len(fitting or tasks):
+            if len(errors) == len(names):
                 raise errors[0]
         return found
 
-    def labelled(self, entries: Sequence[str], tasks: Tasks) -> dict[str, pa.Table]:
+    def labelled(self, entries: Sequence[str], tasks: Tasks, flag: str) -> dict[str, pa.Table]:
         """The examples that have a label."""
         paths: dict[str, list[str]] = {}
         for entry in entries:
-            fitting, path = self._readers(entry, tasks, _has_labels)
-            if not fitting:
-                raise UsageError(f"{path} has the columns of none of {listing(tasks)}. Name its task: TASK={path}")
+            fitting, path = labelled_tasks(entry, tasks, self.source, flag)
             for name in fitting:
                 paths.setdefault(name, []).append(path)
         return {name: self._examples(tasks[name], own) for name, own in paths.items()}
@@ -78,11 +68,6 @@ class Files:
         table = examples.with_format("arrow")[:]
         kept = [name for name in ("text", "text_pair", "target", "query") if name in table.column_names]
         return table.select(kept).filter(pc.is_valid(table["target"]))
-
-
-def _has_labels(task: ResolvedTask, names: list[str]) -> bool:
-    wanted = [*(task.text_columns or ()), *label_columns(task)]
-    return has_columns(task, names) and all(matching_columns(name, names) for name in wanted)
 
 
 def _inputs(task: ResolvedTask, rows: Rows) -> list[Row]:

@@ -90,8 +90,8 @@ def transfer_sets(
     tasks: Tasks, files: Files, taught: TrainingRows, variant_count: int | None, seed: int
 ) -> dict[str, TransferSet]:
     """`taught` lists the teacher's training rows. No task trains on a row that any task holds out."""
-    given, validation = files.unlabelled(tasks), files.labelled(files.validation, tasks)
-    labelled = dict.fromkeys(tasks, table_of([])) | files.labelled(files.train, tasks)
+    given, validation = files.unlabelled(tasks), files.labelled(files.validation, tasks, "--validation_file")
+    labelled = dict.fromkeys(tasks, table_of([])) | files.labelled(files.train, tasks, "--train_file")
     own_rows = {name: rows_of(labelled[name]) + given[name] for name in tasks}
     unlabelled, held_out = {}, {}
     for name, task in tasks.items():

@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,9 +10,6 @@ from typing import Any
 
 import torch
 
-from ..data.columns import has_columns, label_columns
-from ..data.names import matching_columns
-from ..data.readers.stream import stream_rows
 from ..data.source import Source
 from ..inference.export_files import (
     ONNX_ENCODER,
@@ -29,9 +25,9 @@ from ..inference.predictor import Predictor
 from ..inference.runtime import CORE, OnnxRunner, OpenVinoRunner, onnx, openvino
 from ..modeling.base_model import UnifyModel
 from ..modeling.encoder.encoding import Reads, Tokens, encode
-from ..modeling.errors import UsageError, listing
+from ..modeling.errors import UsageError
 from ..modeling.kinds.table import kind_of
-from ..modeling.task import ResolvedTask, Task
+from ..tasks.file_arguments import labelled_tasks
 from .onnx_model import described_tasks, trained_tasks, whole_graph
 from .quantization import quantized
 from .samples import SENTENCES, batch_of, uneven_batch, unpadded_batches
@@ -100,33 +96,12 @@ def _report_speed(original: Predictor, exported: Predictor) -> None:
     )
 
 
-def _tasks_to_score(model: UnifyModel, given: str) -> tuple[list[ResolvedTask], str]:
-    """The tasks and the path in `TASK=FILE`, or in `FILE`."""
-    name, equals, path = given.partition("=")
-    if equals and (name in model.tasks or not os.path.exists(given)):
-        return [model.task_named(name)], path
-    if len(model.tasks) == 1:
-        return [model.task_named(None)], given
-    columns = next(stream_rows(given, Source())).column_names
-    fitting = [task for task in model.tasks.values() if has_columns(task, columns) and _labelled(task, columns)]
-    if not fitting:
-        raise UsageError(
-            f"{given} has the columns {listing(columns)}, which fit none of the tasks {listing(model.tasks)}. "
-            f"Name one: --validation_file TASK={given}"
-        )
-    return fitting, given
-
-
-def _labelled(task: Task, columns: list[str]) -> bool:
-    return all(matching_columns(name, columns) for name in label_columns(task))
-
-
 def _files_by_task(model: UnifyModel, validation_files: Sequence[str]) -> dict[str, str]:
     files: dict[str, str] = {}
-    for tasks, path in (_tasks_to_score(model, given) for given in validation_files):
-        for task in tasks:
-            if files.setdefault(task.name, path) != path:
-                raise UsageError(f"Task {task.name!r} has two validation files, {files[task.name]} and {path}.")
+    for names, path in (labelled_tasks(one, model.tasks, Source(), "--validation_file") for one in validation_files):
+        for name in names:
+            if files.setdefault(name, path) != path:
+                raise UsageError(f"Task {name!r} has two validation files, {files[name]} and {path}.")
     return files
 
 
