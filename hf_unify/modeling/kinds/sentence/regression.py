@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -24,16 +25,19 @@ _FAR = 5
 _PROBE_LOSS_SCALE = 0.1
 
 
-def _without_outliers(scores: list[float]) -> list[float]:
-    """The different ones of the rows' `scores`, which are sorted.
+def _without_outliers(rows_by_score: Counter[float]) -> list[float]:
+    """The different scores, in order.
 
     One 99999999 for "price on request" would leave all true prices a sliver of the sigmoid.
     """
-    distinct = sorted(set(scores))
+    distinct = sorted(rows_by_score)
     # A few different scores have no tails, so there each row counts.
-    ranked = distinct if len(distinct) >= _FEWEST_RANKED else scores
-    tail = max(1, int(_TAIL * len(ranked)))
-    if len(ranked) < _FEWEST_RANKED or (low := ranked[tail]) == (high := ranked[-1 - tail]):
+    counts = [rows_by_score[score] if len(distinct) < _FEWEST_RANKED else 1 for score in distinct]
+    if (total := sum(counts)) < _FEWEST_RANKED:
+        return distinct
+    tail = max(1, int(_TAIL * total))
+    low, high = (distinct[at] for at in np.cumsum(counts).searchsorted([tail, total - 1 - tail], "right"))
+    if low == high:
         return distinct
     return [number for number in distinct if low - _FAR * (high - low) <= number <= high + _FAR * (high - low)]
 
@@ -61,8 +65,11 @@ class Regression(SentenceKind):
             return Regression(replace(self.task, loss="mse")).settle(training)
         if self.task.range is not None:
             return self.task
-        parsed = ((parse_number(cell), count) for cell, count in training.items())
-        numbers = _without_outliers(sorted(one for one, count in parsed if one is not None for _ in range(count)))
+        rows_by_score: Counter[float] = Counter()
+        for cell, count in training.items():
+            if (score := parse_number(cell)) is not None:
+                rows_by_score[score] += count
+        numbers = _without_outliers(+rows_by_score)
         if len(numbers) < 2:
             raise UsageError("A regression task needs scores that differ. Check label_column and kind.")
         # Whole numbers, or the first significant digit of a scale narrower than 1.
