@@ -117,3 +117,12 @@ def test_the_precision_holds_on_new_rows_and_more_are_answered_than_by_the_top_p
     by_probability = (logits.argmax(1) == truths)[np.argsort(-kind.probabilities(logits).max(1))]
     best = (by_probability.cumsum() / np.arange(1, len(truths) + 1) >= 0.9).mean()
     assert min(precisions) > 0.87 and np.mean(precisions) >= 0.9 and min(coverages) > best
+
+
+def test_the_report_draws_the_cut_that_was_fitted(train, monkeypatch):
+    fits = []
+    monkeypatch.setattr(
+        "hf_unify.tasks.sentence.outcome.fit_abstention", lambda *inputs: fits.append(1) or fit_abstention(*inputs)
+    )
+    assert train(rows(120, 0), rows(160, 1), "--unknown_label=other", "--num_train_epochs", 1).status == 0
+    assert len(fits) == 1

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -135,6 +135,13 @@ class SentenceOutcome(Outcome):
     def _abstention(self) -> Abstention | None:
         kind = self.kind
         return fit_abstention(kind, *self.scored) if isinstance(kind, Classification) and kind.abstains else None
+
+    def with_task(self, task: ResolvedTask) -> Self:
+        other = super().with_task(task)
+        # The abstention reads raw logits, so no fitted value changes it, and it takes six fits to find.
+        if "_abstention" in vars(self) and other.task.without_fit() == self.task.without_fit():
+            other._abstention = self._abstention
+        return other
 
     def fit(self) -> dict[str, Any]:
         kind = self.kind
