@@ -146,7 +146,7 @@ class TaggingExamples(Examples):
 
     @property
     def _types(self) -> dict[str, str]:
-        return {label_key(tag.type): tag.type for tag in Tagging(self.task).tag_set.tags if tag.type}
+        return {label_key(tag.type): tag.type for tag in parse_tags(self.task.labels or ()).values() if tag.type}
 
     def _usable(self, chosen: np.ndarray, role: str, tally: Tally) -> np.ndarray:
         faults = ("spans_overlapping", "spans_in_a_word", "spans_moved", "spans_of_new_types")
