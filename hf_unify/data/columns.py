@@ -153,8 +153,8 @@ class _Profile:
 class ColumnChooser:
     """Finds a task's columns in a table. Under `strict`, a column that the task names must be there."""
 
-    # Whether any input column may hold lists.
-    takes_lists = False
+    # Whether a text column of any name may hold lists of words.
+    takes_words = False
 
     def __init__(self, table: pa.Table, place: str, pair_two_texts: bool = False) -> None:
         self.table, self.place, self.pair_two_texts = table, place, pair_two_texts
@@ -206,7 +206,7 @@ class ColumnChooser:
         found = self._texts(task, strict)
         for name in found:
             is_text = not (self._profile(name).has_containers or pa.types.is_binary(self.table[name].type))
-            if not is_text and not holds_lists(self.table, name, self.takes_lists):
+            if not is_text and not holds_lists(self.table, name, self.takes_words):
                 raise UsageError(
                     f"In {self.place}, {name!r} holds lists, objects or bytes, not texts. Set text_columns, with dots "
                     "for a field inside an object, as in data.text. A column with lists of words is called tokens."

@@ -18,7 +18,7 @@ _MOST_SEARCHED, _MOST_TAGS = 32, 200
 
 
 class TaggingColumns(ColumnChooser):
-    takes_lists = True
+    takes_words = True
 
     def _cells(self, name: str) -> list[Any]:
         return [cell for cell in lists_of(self._sample[name]) if cell and not is_blank(cell)]
