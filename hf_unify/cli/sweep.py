@@ -22,7 +22,8 @@ USAGE = """usage: hf-unify sweep CONFIG [--key value ...]
 
 Trains each run of the config's sweep section, for each seed, and writes one table and learning curves.
 Run it again to go on: finished runs are skipped, and broken ones resume. Flags apply to every run,
-and --sweep.seeds 1 2 3 reaches into the section. docs/sweeps.md describes it."""
+and --sweep.seeds 1 2 3 reaches into the section.
+docs/sweeps.md, in hf_unify's source repository, describes it."""
 
 # Holds a digest of the settings that a run finished with, and on a second line one of its data.
 _FINISHED = "finished.txt"

@@ -18,7 +18,7 @@ with dots: --tasks.sentiment.weight 2. Every field of TrainingArguments is a key
   --output_dir DIR [--overwrite_output_dir | --resume_from_checkpoint true]
   --do_train --do_eval --do_predict                   run as run_glue.py, run_qa.py or run_ner.py would
 
-docs/config.md lists every key."""
+docs/config.md, in hf_unify's source repository, lists every key."""
 
 
 def shows_help(argv: Sequence[str], name: str, summary: str) -> bool:
