@@ -136,6 +136,9 @@ def _cells(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def cell_text(value: Any) -> str:
+    # Most cells are a label's score, which no spreadsheet takes for a formula.
+    if isinstance(value, float) and value >= 0:
+        return str(value)
     if isinstance(value, list) and all(isinstance(item, str) and not re.search(r"[,;|]", item) for item in value):
         value = ", ".join(value)
     text = "" if value is None else _json(value) if isinstance(value, list | dict) else str(value)
