@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from ...data.rows import Rows
 from ...data.source import Source
 from ...data.tally import Tally
 from ...modeling.errors import UsageError, listing
+from ...modeling.kinds.base import MAX_LABELS
 from ...modeling.kinds.cells import commonest_spellings, is_blank, label_key, spelling
 from ...modeling.kinds.tagging.kind import Tagging
 from ...modeling.kinds.tagging.tags import Tag, entities_of, is_outside, parse_tags
@@ -25,6 +27,8 @@ from ...modeling.task import Task
 from .spans import MarkedSpan, count_in_a_word, count_overlapping, marked_spans, placed
 
 _TARGET = pa.list_(pa.struct({"start": pa.int64(), "end": pa.int64(), "label": pa.string()}))
+# A file has a tag for each word, but few different ones.
+_spelling, _label_key = lru_cache(MAX_LABELS)(spelling), lru_cache(MAX_LABELS)(label_key)
 
 
 class TaggingExamples(Examples):
@@ -97,7 +101,7 @@ class TaggingExamples(Examples):
     def _tag_names(self, cell: Any) -> list[str] | None:
         names = cell.split() if isinstance(cell, str) else cell
         is_flat = isinstance(names, list | tuple) and not any(isinstance(name, list | tuple | dict) for name in names)
-        return [spelling(cell_as_text(name)) for name in names] if is_flat else None
+        return [_spelling(cell_as_text(name)) for name in names] if is_flat else None
 
     def _tags(self, names: set[str]) -> dict[str, Tag]:
         """What each of the file's names for a tag stands for."""
@@ -142,7 +146,7 @@ class TaggingExamples(Examples):
     def _new_types(self) -> np.ndarray:
         """For each row, its entities of a type that the task has no tag for."""
         known = self._types.keys()
-        return np.array([sum(label_key(span.label) not in known for span in spans or ()) for spans in self.entities])
+        return np.array([sum(_label_key(span.label) not in known for span in spans or ()) for spans in self.entities])
 
     @property
     def _types(self) -> dict[str, str]:
@@ -161,14 +165,14 @@ class TaggingExamples(Examples):
         types = self._types
 
         def target(span: MarkedSpan) -> dict[str, Any]:
-            return {"start": span.start, "end": span.end, "label": types.get(label_key(span.label), span.label)}
+            return {"start": span.start, "end": span.end, "label": types.get(_label_key(span.label), span.label)}
 
         rows = (self.entities[row] for row in used)
         return pa.array([None if spans is None else list(map(target, spans)) for spans in rows], _TARGET)
 
     def strata(self) -> np.ndarray:
         numbers = {key: at for at, key in enumerate(self._types)}
-        types = [[numbers[label_key(span.label)] for span in spans or ()] for spans in self.entities]
+        types = [[numbers[_label_key(span.label)] for span in spans or ()] for spans in self.entities]
         return np.where(self.labelled, rarest_labels(types, [1] * len(types)), -1)
 
     def summary(self, targets: pa.ChunkedArray) -> dict[str, Any]:

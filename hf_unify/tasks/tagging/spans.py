@@ -1,5 +1,6 @@
 """A cell of character spans, as doccano, Label Studio, Prodigy and spaCy write them."""
 
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,8 +36,10 @@ def _span(item: Any) -> MarkedSpan | None:
 
 def marked_spans(cell: Any) -> list[MarkedSpan] | None:
     """None for a cell in any other form."""
-    spans = [_span(item) for item in cell] if isinstance(cell, list | tuple) else [None]
-    return None if None in spans else [span for span in spans if span]
+    if not isinstance(cell, list | tuple):
+        return None
+    spans = list(takewhile(bool, map(_span, cell)))
+    return [span for span in spans if span] if len(spans) == len(cell) else None
 
 
 def placed(span: MarkedSpan, text: str) -> MarkedSpan:

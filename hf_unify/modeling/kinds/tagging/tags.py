@@ -69,7 +69,8 @@ class TagSet:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.tags = list(parse_tags(names).values())
-        self.numbers = {(prefix, label_key(type_)): at for at, (prefix, type_) in enumerate(self.tags)}
+        self._type_keys = {type_: label_key(type_) for _, type_ in self.tags}
+        self.numbers = {(prefix, self._type_keys[type_]): at for at, (prefix, type_) in enumerate(self.tags)}
         begin, inside, end = (np.array([self.number(prefix, tag.type) for tag in self.tags]) for prefix in "BIE")
         goes_on, is_unfinished = (np.array([tag.prefix in prefixes for tag in self.tags]) for prefixes in ("IE", "BI"))
         self.may_open, self.may_close = ~goes_on | (begin < 0), ~is_unfinished | (end < 0)
@@ -78,9 +79,8 @@ class TagSet:
 
     def number(self, prefixes: str, type_: str) -> int:
         """That of the type's tag with the first of `prefixes` that the set has, or -1."""
-        return next(
-            (self.numbers[key] for prefix in prefixes if (key := (prefix, label_key(type_))) in self.numbers), -1
-        )
+        key = self._type_keys.get(type_) or label_key(type_)
+        return next((self.numbers[prefix, key] for prefix in prefixes if (prefix, key) in self.numbers), -1)
 
     def of_entity(self, type_: str, words: int) -> list[int]:
         if words == 1:
@@ -98,15 +98,17 @@ class TagSet:
         path = log_shares.argmax(1)
         if not len(path) or self.is_valid(path):
             return path
-        every, forerunners = np.arange(len(self.tags)), []
-        totals = np.where(self.may_open, log_shares[0], -np.inf)
-        for row in log_shares[1:]:
-            closed = np.where(self.may_close, totals, -np.inf).argmax()
-            options = np.vstack([np.where(self.may_open, closed, -1), self.follows])
-            scores = np.where(options >= 0, totals[options], -np.inf)
-            forerunners.append(options[scores.argmax(0), every])
-            totals = scores.max(0) + row
-        path[-1] = np.where(self.may_close, totals, -np.inf).argmax()
-        for at in reversed(range(len(forerunners))):
-            path[at] = forerunners[at][path[at + 1]]
+        # A row has each tag's best total, then the best of those that may close an entity, and last one for -1.
+        count, closing = len(self.tags), np.flatnonzero(self.may_close)
+        totals = np.full((len(path), count + 2), -np.inf)
+        totals[0, :count] = np.where(self.may_open, log_shares[0], -np.inf)
+        options = np.vstack([np.where(self.may_open, count, -1), self.follows])
+        for before, after, row in zip(totals, totals[1:, :count], log_shares[1:], strict=False):
+            before[count] = before[closing].max()
+            np.add(before[options].max(0), row, out=after)
+        # Only the best path's forerunners are needed, so they are found on the way back.
+        closed, by_tag, tag = closing[totals[:, closing].argmax(1)].tolist(), options.T.tolist(), count
+        for at in reversed(range(len(path))):
+            path[at] = tag = closed[at] if tag == count else tag
+            tag = max(by_tag[tag], key=totals[at - 1].item)
         return path
