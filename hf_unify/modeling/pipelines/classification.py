@@ -6,13 +6,17 @@ from ..kinds.base import Record
 from .base import UnifyPipeline
 
 
-def _ranked(record: Record, task_name: str) -> list[dict[str, Any]]:
+def _ranked(record: Record, task_name: str, top_k: int | None) -> list[dict[str, Any]]:
     """What the task predicts comes first, which a threshold can make another label than the likeliest."""
+    said = record["prediction"]
     if "scores" not in record:
-        return [{"label": task_name, "score": record["prediction"]}]
-    order = sorted(record["scores"].items(), key=lambda entry: (entry[0] != record["prediction"], -entry[1]))
-    none_of_these = [(None, record["score"])] if record["prediction"] is None else []
-    return [{"label": label, "score": score} for label, score in none_of_these + order]
+        return [{"label": task_name, "score": said}]
+    scores = record["scores"]
+    first = [] if isinstance(said, list) else [(said, record["score"] if said is None else scores[said])]
+    # With many labels, ordering them all for each text takes longer than a small encoder does.
+    likeliest = [] if first and top_k == 1 else sorted(scores, key=scores.get, reverse=True)
+    others = [(label, scores[label]) for label in likeliest[:top_k] if label != said]
+    return [{"label": label, "score": score} for label, score in (first + others)[:top_k]]
 
 
 class ClassificationPipeline(UnifyPipeline):
@@ -32,5 +36,5 @@ class ClassificationPipeline(UnifyPipeline):
             "max_seq_length": options.get("max_length"),
             "long_texts": "start" if options.get("truncation") else None,
         }
-        ranked = [_ranked(record, name) for record in self.records(inputs, name, **fields)]
-        return [labels[: options["top_k"]] if "top_k" in options else labels[0] for labels in ranked]
+        ranked = [_ranked(record, name, options.get("top_k", 1)) for record in self.records(inputs, name, **fields)]
+        return ranked if "top_k" in options else [labels[0] for labels in ranked]
