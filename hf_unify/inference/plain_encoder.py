@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from ..modeling.answering import Answerer
-from ..modeling.base_model import UnifyModel
 from ..modeling.errors import UsageError
-from ..modeling.heads.sentence import QUESTION_HEAD
+from ..modeling.heads.sentence import QuestionScorer
 from ..modeling.inputs import split_inputs
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.sentence.labelled import LabelledKind
@@ -27,16 +25,7 @@ _UNRELATED_TEXTS = (
 )
 # Past this cosine between unrelated texts, what all vectors share drowns the few tokens that the head reads of a label.
 _CROWDED = 0.3
-# From a cosine, where 0 is unrelated, to a logit.
-_SCALE, _CENTRE = 20.0, 0.15
 _TEXTS_AT_ONCE = 1024
-
-
-def answer_by_cosine(model: UnifyModel) -> None:
-    """Silences the part of a new question head that needs training."""
-    for weight in model.heads[QUESTION_HEAD].get_submodule("question").parameters():
-        nn.init.zeros_(weight)
-    model.config.untrained_heads = []
 
 
 class NoAsker(Asker):
@@ -63,7 +52,8 @@ class CosineAsker(Asker):
         self.unrelated_cosine = float((embed(_UNRELATED_TEXTS) @ embed(_UNRELATED_WORDS).T).mean())
         self.asks_head = is_plain_mean and self.unrelated_cosine < _CROWDED
         if self.asks_head:
-            answer_by_cosine(self.model)
+            # To a model without tasks every question is new, and is answered by the cosine alone.
+            self.model.config.untrained_heads = []
         self._last_labels: tuple[list[str], np.ndarray] | None = None
 
     def require_answerable(self, task: Task) -> None:
@@ -83,7 +73,7 @@ class CosineAsker(Asker):
         for begin in range(0, len(texts), _TEXTS_AT_ONCE):
             cosines = self.embed(texts[begin : begin + _TEXTS_AT_ONCE]) @ labels.T
             spread = (cosines - self.unrelated_cosine) / max(1 - self.unrelated_cosine, 1e-6)
-            records += kind.records(_SCALE * (spread - _CENTRE))
+            records += kind.records(QuestionScorer.COSINE_SCALE * (spread - QuestionScorer.COSINE_CENTRE))
         return records
 
     def _label_vectors(self, labels: list[str]) -> np.ndarray:

@@ -62,8 +62,9 @@ def asked_task(
 
 def question_texts(task: Task, phrasing: int = 0) -> tuple[tuple[str, tuple[int, int]], ...]:
     """Each question, with the range of characters that tells it from the others."""
-    tasks = task.tasks if isinstance(task, QuestionsOf) else [task]
-    return tuple(chain.from_iterable(sentence_kind_of(one).questions(one.phrasings[phrasing]) for one in tasks))
+    if isinstance(task, QuestionsOf):
+        return tuple(chain.from_iterable(question_texts(member, phrasing) for member in task.tasks))
+    return tuple(sentence_kind_of(task).questions(task.phrasings[phrasing]))
 
 
 def tokenize_questions(featurizer: Featurizer, task: Task, phrasing: int) -> list[Question]:
