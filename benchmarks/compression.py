@@ -38,7 +38,7 @@ CS224N = {
     "paraphrase": ("quora", ["sentence1", "sentence2"]),
     "similarity": ("sts", ["sentence1", "sentence2"]),
 }
-# As many as the teacher is trained on.
+# As many as the default teacher is trained on.
 MOST_TEXTS = 20_000
 STAGES = ("scores", "speed")
 TIMED_PASSES, STOCK_BATCH_SIZE = 3, 32
@@ -57,7 +57,7 @@ def read_inputs(path: Path, columns: list[str]) -> list[tuple[str, ...]]:
     return random.Random(0).sample([row for row in rows if all(row)], sum(map(all, rows)))
 
 
-def write_texts(path: Path, sources: list[Path], dev: Path, columns: list[str]) -> Path:
+def write_texts(path: Path, sources: list[Path], dev: Path, columns: list[str], most: int = MOST_TEXTS) -> Path:
     """The training files' inputs without their labels, and without any that the dev file has too."""
 
     def letters(row: tuple[str, ...]) -> str:
@@ -65,13 +65,15 @@ def write_texts(path: Path, sources: list[Path], dev: Path, columns: list[str]) 
 
     scored = set(map(letters, read_inputs(dev, columns)))
     rows = [row for source in sources for row in read_inputs(source, columns) if letters(row) not in scored]
-    pq.write_table(pa.table(list(map(list, zip(*rows[:MOST_TEXTS], strict=True))), columns), path)
+    pq.write_table(pa.table(list(map(list, zip(*rows[:most], strict=True))), columns), path)
     return path
 
 
-def score(predictor: Predictor, dev: dict[str, Path]) -> dict[str, float]:
+def score(predictor: Predictor, dev: dict[str, Path], most_rows: int | None = None) -> dict[str, float]:
+    tables = {name: load_rows(path, Source()).table[:most_rows].to_pandas() for name, path in dev.items()}
     scores = {
-        name: predictor.evaluate(name, path)[kind_of(predictor.tasks[name]).main_metric] for name, path in dev.items()
+        name: predictor.evaluate(name, rows)[kind_of(predictor.tasks[name]).main_metric]
+        for name, rows in tables.items()
     }
     return scores | {"overall": fmean(scores.values())}
 
@@ -124,7 +126,10 @@ def measure(options: argparse.Namespace, flags: list[str], work: Path) -> dict[s
         if teacher is None and not ((teacher := work / "teacher") / "model.safetensors").exists():
             run("train", CS224N_CONFIG, "--data_dir", data / "cs224n", "--output_dir", teacher)
     if not student.exists():
-        texts = [f"{name}={write_texts(work / f'{name}.parquet', *files)}" for name, files in tasks.items()]
+        texts = [
+            f"{name}={write_texts(work / f'{name}.parquet', *files, options.most_texts)}"
+            for name, files in tasks.items()
+        ]
         run("compress", teacher, student, "--texts", *texts, *flags)
     models = {"teacher": teacher, "student": student}
     if options.only == "cs224n":
@@ -137,9 +142,8 @@ def measure(options: argparse.Namespace, flags: list[str], work: Path) -> dict[s
     predictors = {name: Predictor.from_pretrained(model, "cpu") for name, model in models.items()}
     found: dict[str, object] = {}
     if "scores" in options.stages:
-        scores = {
-            name: score(one, {task: files[1] for task, files in tasks.items()}) for name, one in predictors.items()
-        }
+        dev_files = {task: files[1] for task, files in tasks.items()}
+        scores = {name: score(one, dev_files, options.scored_rows) for name, one in predictors.items()}
         kept = {name: own["overall"] / scores["teacher"]["overall"] for name, own in scores.items()}
         found |= {"scores": scores, "kept": kept}
     if "speed" in options.stages:
@@ -161,6 +165,8 @@ def main() -> None:
     parser.add_argument("--teacher", help="for cs224n, a model with the tasks " + ", ".join(CS224N))
     parser.add_argument("--work_dir", type=Path, help="keeps the models; default: a temporary folder")
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
+    parser.add_argument("--most_texts", type=int, default=MOST_TEXTS, help="that the student gets of each task")
+    parser.add_argument("--scored_rows", type=int, help="the first of each task's dev file; default: all")
     parser.add_argument("--timed_rows", type=int, default=400, help="of each task's dev file")
     options, flags = parser.parse_known_args()
     with TemporaryDirectory() as temporary:
