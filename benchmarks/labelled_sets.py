@@ -24,7 +24,7 @@ class LabelledSet:
     train: pd.DataFrame
     test: pd.DataFrame
 
-    def draw(self, rows_a_label: int, seed: int) -> "LabelledSet":
+    def draw(self, rows_a_label: int, seed: int) -> LabelledSet:
         drawn = self.train.sample(frac=1, random_state=seed).groupby("label").head(rows_a_label)
         return LabelledSet(drawn, self.test)
 

@@ -34,7 +34,7 @@ class Workload:
         tokenizer = AutoTokenizer.from_pretrained(self.encoder)
         return [len(ids) for ids in tokenizer(*self.texts(), truncation=True, max_length=self.max_length)["input_ids"]]
 
-    def cut_to(self, batches: int) -> "Workload":
+    def cut_to(self, batches: int) -> Workload:
         """A few batches that sort as tightly as a long run's would, so that a short run is fair to peers that sort."""
         pool = replace(self, rows=random.Random(0).sample(self.rows, SORTED_TOGETHER * self.batch_size))
         ranked = [row for _, row in sorted(zip(pool.lengths(), pool.rows, strict=True), key=lambda pair: pair[0])]

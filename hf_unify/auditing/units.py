@@ -90,7 +90,7 @@ class UnitReader:
             products = first * second
             relation = [(first - second).abs(), F.normalize(products), _COSINE_WEIGHT * products.sum(1, keepdim=True)]
             features = torch.cat([first / 2, second / 2, *relation], dim=1)
-            phrases = map(_pair_phrases, rows["text_ids"], rows["pair_ids"])
+            phrases = map(_pair_phrases, rows["text_ids"], rows["pair_ids"], strict=True)
         targets = kind_of(task).references(rows["target"])
         return Units(examples, features, _HASHER.transform(phrases), targets, np.zeros((len(examples), 2), dtype=int))
 

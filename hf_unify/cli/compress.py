@@ -53,7 +53,7 @@ def _share(teacher: float, student: float) -> str:
     return f"{student / teacher:.1%}" if teacher > 0 else ""
 
 
-def _print(found: "Comparison", out: str) -> None:
+def _print(found: Comparison, out: str) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 200
     table = Table("Task", "Metric", "Teacher", "Student", "Kept", "Agreement", "", box=None, pad_edge=False)

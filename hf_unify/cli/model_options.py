@@ -66,7 +66,7 @@ def task_overrides(options: argparse.Namespace) -> dict[str, Any]:
     return _given(options, OVERRIDABLE)
 
 
-def load_predictor(options: argparse.Namespace) -> "Predictor":
+def load_predictor(options: argparse.Namespace) -> Predictor:
     """For a `model_parser`. A file that is missing is refused before the model is loaded."""
     from ..data.readers.files import require_path
     from ..data.readers.stream import paths_of
@@ -75,7 +75,7 @@ def load_predictor(options: argparse.Namespace) -> "Predictor":
     return predictor_of(options)
 
 
-def predictor_of(options: argparse.Namespace) -> "Predictor":
+def predictor_of(options: argparse.Namespace) -> Predictor:
     from ..fast.process import keep_freed_memory, use_all_cores
     from ..inference.predictor import Predictor
 

@@ -58,14 +58,14 @@ def _digest(saved: Settings, flags: Settings) -> str:
     return sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
 
-def _data_digest(run: "Run") -> str:
+def _data_digest(run: Run) -> str:
     from ..data.rows import load_splits
 
     tables = [rows.fingerprint for _, source in run.tasks for rows in load_splits(source).values()]
     return sha256(" ".join(tables).encode()).hexdigest()
 
 
-def _require_same(folder: Path, settings: str, run: "Run") -> None:
+def _require_same(folder: Path, settings: str, run: Run) -> None:
     old_settings, *old_data = (folder / _FINISHED).read_text().split()
     if old_settings != settings or (old_data and old_data != [_data_digest(run)]):
         what = "data" if old_settings == settings else "settings"

@@ -35,7 +35,7 @@ class Sweep:
     published: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, section: Any, seed: Any = None) -> "Sweep":
+    def read(cls, section: Any, seed: Any = None) -> Sweep:
         """`seed` is that of the config or of a flag."""
         if not isinstance(section, dict):
             raise UsageError("The config has no sweep section. Add one with runs, a grid or seeds.")

@@ -84,7 +84,7 @@ def cached_table(source: Source, key: str, make: Callable[[], Iterable[pa.Table]
     return pa.ipc.open_stream(pa.memory_map(str(cached_file(source, key, make)))).read_all()
 
 
-def cached_dataset(source: Source, key: str, make: Callable[[], Iterable[pa.Table]]) -> "Dataset":
+def cached_dataset(source: Source, key: str, make: Callable[[], Iterable[pa.Table]]) -> Dataset:
     # `datasets` takes a second to import, and prediction does without it.
     from datasets import Dataset
     from datasets.table import MemoryMappedTable

@@ -100,7 +100,7 @@ class Examples(ABC):
     def _count(self, tally: Tally, what: str, counts: np.ndarray) -> None:
         tally.add(what, self.rows.line(int(np.argmax(counts > 0))), counts.sum())
 
-    def cut(self, chosen: np.ndarray, role: str, seed: int, tally: Tally) -> "Cut":
+    def cut(self, chosen: np.ndarray, role: str, seed: int, tally: Tally) -> Cut:
         """The examples among the rows that `chosen` marks. `tally` gets all that is left out."""
         if self.rows.weights is not None and (blanks := self.labelled & np.isnan(self.rows.weights)).any():
             raise UsageError(

@@ -31,10 +31,10 @@ class Rows:
     # Of training rows with a `weight_column`. A blank cell gives NaN.
     weights: np.ndarray | None = None
     # Where rows were left out: all the file's rows, and marks on those that are here.
-    part_of: "tuple[Rows, np.ndarray] | None" = None
+    part_of: tuple[Rows, np.ndarray] | None = None
 
     @property
-    def whole(self) -> "Rows":
+    def whole(self) -> Rows:
         return self.part_of[0] if self.part_of else self
 
     def __len__(self) -> int:
@@ -79,7 +79,7 @@ def load_rows(data: Data, source: Source, place: str | None = None, name: str | 
     table = cached_table(source, key, read)
     try:
         tally = Tally(**json.loads(tally_path.read_text()))
-    except (OSError, ValueError):  # Someone cleared or damaged part of the cache.
+    except OSError, ValueError:  # Someone cleared or damaged part of the cache.
         for _ in read():
             pass
         tally = Tally(**json.loads(tally_path.read_text()))

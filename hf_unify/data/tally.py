@@ -47,7 +47,7 @@ class Tally:
         file, line = divmod(int(line), LINES_A_FILE)
         return f"{self.unit} {line}" + (f" of {self.files[file]}" if self.files else "")
 
-    def include(self, part: "Tally", file: int) -> None:
+    def include(self, part: Tally, file: int) -> None:
         self.remarks += [remark for remark in part.remarks if remark not in self.remarks]
         self.options += part.options
         for what, count in part.counts.items():

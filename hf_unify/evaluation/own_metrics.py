@@ -34,5 +34,5 @@ def own_metrics(function: Callable[[TaskPrediction], Any], outcome: Outcome) -> 
         raise refusal
     try:
         return {str(name).removeprefix("eval_"): float(value) for name, value in found.items()}
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise refusal from None

@@ -24,13 +24,13 @@ class Affine(NamedTuple):
     bias: torch.Tensor
 
     @classmethod
-    def of(cls, layer: nn.Module) -> "Affine":
+    def of(cls, layer: nn.Module) -> Affine:
         return cls(layer.get_parameter("weight").detach(), layer.get_parameter("bias").detach())
 
-    def scaled(self, factor: float, shift: float = 0.0) -> "Affine":
+    def scaled(self, factor: float, shift: float = 0.0) -> Affine:
         return Affine(self.weight * factor, self.bias * factor + shift)
 
-    def padded(self, outputs: int) -> "Affine":
+    def padded(self, outputs: int) -> Affine:
         extra = outputs - len(self.bias)
         return Affine(nn.functional.pad(self.weight, (0, 0, 0, extra)), nn.functional.pad(self.bias, (0, extra)))
 

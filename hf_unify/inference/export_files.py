@@ -50,7 +50,7 @@ def export_config(name: str, hub: dict[str, Any]) -> dict[str, Any] | None:
     return config if config.get("model_type") == EXPORT_TYPE else None
 
 
-def _runner(name: str, saved: dict[str, Any], precision: str, hub: dict[str, Any]) -> "Runner":
+def _runner(name: str, saved: dict[str, Any], precision: str, hub: dict[str, Any]) -> Runner:
     from .onnx_graph import encoder_of, move_zero_points
     from .runtime import CORE, OnnxRunner, OpenVinoRunner, has_vnni, onnx
 
@@ -65,7 +65,7 @@ def _runner(name: str, saved: dict[str, Any], precision: str, hub: dict[str, Any
     return OnnxRunner(encoder.SerializeToString())
 
 
-def model_around(runner: "Runner", config: Any, tokenizer: Any, heads: dict[str, torch.Tensor]) -> UnifyModel:
+def model_around(runner: Runner, config: Any, tokenizer: Any, heads: dict[str, torch.Tensor]) -> UnifyModel:
     """The model's own class and heads, around the graph."""
     from .exported_encoder import ExportedEncoder, on_one_thread
 

@@ -29,7 +29,7 @@ def score_answers(
 
 
 def span_results(
-    answers: "ScoredAnswers", threshold: float, groups: Sequence[Hashable]
+    answers: ScoredAnswers, threshold: float, groups: Sequence[Hashable]
 ) -> tuple[dict[str, float], float | None]:
     """The figures before and after tuning, and the threshold that gives `best_f1`.
 

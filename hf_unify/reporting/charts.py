@@ -33,7 +33,7 @@ class _Axis:
     end: float
 
     @classmethod
-    def around(cls, values: Sequence[float], begin: float, end: float) -> "_Axis":
+    def around(cls, values: Sequence[float], begin: float, end: float) -> _Axis:
         low, high = min(values), max(values)
         rough = (high - low or abs(high) or 1) / 5
         unit = 10 ** math.floor(math.log10(rough))

@@ -32,7 +32,7 @@ class _Texts:
     def hashes(self, column: str) -> np.ndarray:
         return text_hashes([self.table.select([column])])
 
-    def found_in(self, other: "_Texts") -> np.ndarray:
+    def found_in(self, other: _Texts) -> np.ndarray:
         """Marks the rows that `other` holds too: the whole pair where both have pairs, and else any one text."""
         if len(self.sides) == len(other.sides) == 2:
             return np.isin(self.whole, other.whole)

@@ -25,11 +25,11 @@ def columns_class(task: Task) -> type[ColumnChooser]:
     return _part(task, "columns")
 
 
-def examples_class(task: Task) -> "type[Examples]":
+def examples_class(task: Task) -> type[Examples]:
     return _part(task, "examples")
 
 
-def outcome_class(task: Task) -> "type[Outcome]":
+def outcome_class(task: Task) -> type[Outcome]:
     return _part(task, "outcome")
 
 

@@ -298,7 +298,8 @@ def test_a_search_finds_what_a_run_then_repeats(make, encoder_folder, tmp_path, 
     )
     assert best.hyperparameters == {"learning_rate": 3e-3}
     assert sorted(trial.state.name for trial in best.run_summary.trials) == ["COMPLETE", "COMPLETE", "FAIL"]
-    assert all(map(torch.equal, before, model.parameters())) and not list((tmp_path / "out").glob("*"))
+    assert all(map(torch.equal, before, model.parameters(), strict=True))
+    assert not list((tmp_path / "out").glob("*"))
     again = make(tasks, ROWS, validation, **options | best.hyperparameters)
     again.train()
     assert again.final_metrics["eval_loss"] == pytest.approx(best.objective, rel=1e-4)

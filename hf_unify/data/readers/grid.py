@@ -80,7 +80,7 @@ def grid_tables(
     schema = pa.schema([*((name, pa.string()) for name in header.names), (LINE, pa.int64())])
     schema = schema.with_metadata(NAMED_BY_A_ROW) if header.line else schema
     yield schema.empty_table()
-    for batch in batched(body, batch_size):
+    for batch in batched(body, batch_size, strict=False):
         lines, cells = zip(*batch, strict=True)
         yield pa.table([*zip(*cells, strict=True), lines], schema=schema)
 

@@ -20,7 +20,7 @@ def is_saved(path: Path) -> bool:
     return has_saved_splits(path) or (path / "state.json").is_file()
 
 
-def _load_saved(path: Path) -> dict[str, "Dataset"]:
+def _load_saved(path: Path) -> dict[str, Dataset]:
     from datasets import load_from_disk
 
     try:
@@ -30,14 +30,14 @@ def _load_saved(path: Path) -> dict[str, "Dataset"]:
     return dict(saved) if isinstance(saved, dict) else {"train": saved}
 
 
-def only_split(path: Path) -> "Dataset":
+def only_split(path: Path) -> Dataset:
     splits = _load_saved(path)
     if len(splits) > 1:
         raise UsageError(f"{path} holds the splits {listing(splits)}. Name one, as in {path / list(splits)[-1]}.")
     return next(iter(splits.values()))
 
 
-def named_splits(name: str, source: Source) -> dict[str, tuple[str, "Dataset"]]:
+def named_splits(name: str, source: Source) -> dict[str, tuple[str, Dataset]]:
     """For train, validation and test, where the set has them: the split's name there, and its rows."""
     saved = is_saved(Path(name))
     available = _load_saved(Path(name)) if saved else _load(name, source)

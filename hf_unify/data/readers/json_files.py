@@ -54,7 +54,7 @@ def _has_record_lines(path: Path, source: Source) -> bool:
         return not lines
     try:
         json.loads(lines[0].removeprefix("\ufeff"), strict=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         # A broken first record, unless the line only opens a document.
         return all(line.startswith("{") for line in lines)
     return True

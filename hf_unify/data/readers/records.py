@@ -51,7 +51,7 @@ def record_tables(
         raise UsageError(f"{place} holds no records. It needs a JSON object for each text.")
     fields = [_field(name, seen) for name, seen in zip(distinct_names(shapes), shapes.values(), strict=True)]
     remaining = ((line, _with_inner_fields(record)) for line, record in records(tally))
-    for batch in batched(remaining, batch_size):
+    for batch in batched(remaining, batch_size, strict=False):
         columns = [
             column_of([record.get(key) for _, record in batch], field.type)
             for key, field in zip(shapes, fields, strict=True)

@@ -39,7 +39,7 @@ def read_workbook(path: Path, source: Source, tally: Tally, batch_size: int) -> 
                 book = load_workbook(file, read_only=True, data_only=True)
         except UsageError:
             raise
-        except (BadZipFile, KeyError, ValueError, OSError):
+        except BadZipFile, KeyError, ValueError, OSError:
             raise UsageError(f"{path} is not a whole .xlsx workbook. Unzip it, or save it as .xlsx or CSV.") from None
         with closing(book):
             sheet = _choose_sheet(book.worksheets, source.sheet, path)

@@ -164,7 +164,7 @@ def _column(name: str, series: Any) -> tuple[pa.Field, pa.Array]:
     try:
         array = pa.array(series, from_pandas=True)
         return pa.field(name, array.type), array
-    except (pa.ArrowException, OverflowError, UnicodeEncodeError):  # Cells of several types, or half an emoji.
+    except pa.ArrowException, OverflowError, UnicodeEncodeError:  # Cells of several types, or half an emoji.
         cells: list[Any] = [None if gap else cell for cell, gap in zip(series, series.isna(), strict=True)]
     cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
     containers = [isinstance(cell, list | tuple | dict) for cell in cells]

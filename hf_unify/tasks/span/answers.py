@@ -56,7 +56,7 @@ def read_answers(table: pa.Table, column: str, lines: pa.ChunkedArray, place: st
     for row, (cell, start, impossible) in enumerate(rows):
         try:
             answers = _parse_answers(cell, start)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise UsageError(
                 f"{place} {lines[row]}: the answers {str(cell)[:80]!r} are in no known form. "
                 'Write {"text": [...], "answer_start": [...]}, or just the text of the answer.'

@@ -27,7 +27,7 @@ def is_complete(checkpoint: Path) -> bool:
         return all(
             (checkpoint / name).stat().st_size == size for name, size in resume_state(checkpoint)["sizes"].items()
         )
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 
