@@ -35,7 +35,7 @@ METRIC_NAMES = tuple(_METRICS)
 __all__ = ["METRIC_NAMES", "load_metric", *_MODULE_BY_CLASS]
 
 
-def load_metric(name: str, **options: Any) -> evaluate.Metric:
+def load_metric(name: str, **options: Any) -> "evaluate.Metric":
     """A new instance of the named metric. `options` are those of `evaluate.Metric`."""
     require_choice("metric", name, METRIC_NAMES)
     _, class_name = _METRICS[name]
