@@ -16,6 +16,7 @@ from .base_model import UnifyModel
 from .encoder.encoding import Reads, Tokens, encode
 from .encoder.precision import autocast, native_precision
 from .errors import UsageError
+from .familiar import lone_questions
 from .inputs import split_inputs
 from .kinds.base import Record, Texts, TokenKind, by_example
 from .kinds.sentence.base import SentenceKind
@@ -116,12 +117,15 @@ class Answerer:
     def _question_inputs(self, tasks: Sequence[Task], reads_pairs: bool, phrasing: int = 0) -> list[dict[str, Any]]:
         if not self.model.shares_text:
             return [{} for _ in tasks]
+        model = self.model
+        # In the same pass, since a new question will be compared with these.
+        known = lone_questions(next(filter(None, map(model.compared_tasks, tasks)), []))
         return [
             {
                 "question_features": features,
-                "is_new": self.model.is_new(task, reads_pairs, lambda one: self._encoded_questions([one])[0]),
+                "familiar": model.familiar(task, reads_pairs, lambda one: self._encoded_questions([one])[0]),
             }
-            for task, features in zip(tasks, self._encoded_questions(tasks, phrasing), strict=True)
+            for task, features in zip(tasks, self._encoded_questions([*tasks, *known], phrasing), strict=False)
         ]
 
     def _encoded_questions(self, tasks: Sequence[Task], phrasing: int = 0) -> list[torch.Tensor]:

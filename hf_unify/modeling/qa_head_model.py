@@ -12,7 +12,7 @@ from .encoder.encoding import Encode, Tokens, encode
 from .encoder.packing import MASKED
 from .encoder.precision import to_device
 from .errors import UsageError
-from .familiar import is_familiar
+from .familiar import familiar_questions
 from .heads.sentence import QUESTION_HEAD, QuestionScorer, SentenceHead
 from .kinds.table import kind_of, sentence_kind_of
 from .pipeline_access import ModelWithPipelines
@@ -66,13 +66,18 @@ class QAHeadModel(ModelWithPipelines):
         if task.name in self.config.unseen_tasks:
             self.config.unseen_tasks = [name for name in self.config.unseen_tasks if name != task.name]
 
-    def is_new(self, task: Task, reads_pairs: bool, encode: Callable[[Task], torch.Tensor]) -> bool:
-        """Whether the cosine alone answers the task. `encode` gives the summaries of a task's questions."""
+    def compared_tasks(self, task: Task) -> list[Task] | None:
+        """The trained tasks, by which the task's questions may be familiar. None if they all count as such."""
         seen = {name: known for name, known in self.tasks.items() if name not in self.config.unseen_tasks}
         if not self.config.tells_new_questions or seen.get(task.name) is task:
-            return False
-        asked = [known for known in seen.values() if not kind_of(known).reads_tokens]
-        return not is_familiar(task, reads_pairs, asked, encode)
+            return None
+        return [known for known in seen.values() if not kind_of(known).reads_tokens]
+
+    def familiar(self, task: Task, reads_pairs: bool, encode: Callable[[Task], torch.Tensor]) -> torch.Tensor | None:
+        """Marks the questions (labels,) that get the learnt score. None stands for all."""
+        if (trained := self.compared_tasks(task)) is None:
+            return None
+        return to_device(familiar_questions(task, reads_pairs, trained, encode), self.device)
 
     def prefixes(self, task: Task, phrasing: int = 0) -> list[list[int]] | list[None]:
         if self.shares_text or kind_of(task).reads_tokens:
@@ -109,10 +114,13 @@ class QAHeadModel(ModelWithPipelines):
             questions, asked = question_inputs.get("question_features"), question_inputs.get("asked")
             if questions is None:
                 questions = self.encode_questions(task, question_inputs.get("phrasing", 0), asked)
-            if (is_new := question_inputs.get("is_new")) is None:
-                is_new = not self.training and self.is_new(task, kind_of(task).takes_pairs, self.encode_questions)
+            familiar = question_inputs.get("familiar")
+            if "familiar" not in question_inputs and not self.training:
+                familiar = self.familiar(task, kind_of(task).takes_pairs, self.encode_questions)
+            if familiar is not None and asked is not None:
+                familiar = familiar[to_device(asked, self.device)]
             with torch.autocast(features.device.type, enabled=False):
-                logits = self.heads[QUESTION_HEAD](features.to(self.dtype), questions.to(self.dtype), is_new)
+                logits = self.heads[QUESTION_HEAD](features.to(self.dtype), questions.to(self.dtype), familiar)
             if asked is None:
                 return logits
             unasked = logits.new_full((len(logits), sentence_kind_of(task).width), MASKED)

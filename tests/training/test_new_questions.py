@@ -23,7 +23,7 @@ def uses_learnt_score(folder, answer):
         predictor = Predictor.from_pretrained(folder, "cpu", "fp32")
         if is_scrambled:
             torch.nn.init.normal_(predictor.model.heads[QUESTION_HEAD].question.weight)
-        found.append([record.get("score", record["prediction"]) for record in answer(predictor)])
+        found.append([list(record.get("scores", record).values()) for record in answer(predictor)])
     return not np.allclose(*found, atol=1e-6)
 
 
@@ -34,6 +34,7 @@ def uses_learnt_score(folder, answer):
         ("Which is it?", {"labels": [label.upper() for label in TOPICS[:2]]}, True),
         ("Is it about {label}?", {"labels": [*TOPICS, "ferry"]}, False),
         ("Is it about {label}?", {"labels": ["ferry"], "kind": "multi_label"}, False),
+        ("Is it about {label}?", {"labels": ["ferry", TOPICS[0]], "kind": "multi_label"}, True),
         ("Is it good?", {}, True),
     ],
 )

@@ -79,11 +79,15 @@ class QuestionScorer(nn.Module):
         cosines = F.normalize(texts[:, 1], dim=1) @ meanings(questions).T
         return self.COSINE_SCALE * (cosines - self.COSINE_CENTRE)
 
-    def forward(self, texts: torch.Tensor, questions: torch.Tensor, are_new: bool = False) -> torch.Tensor:
-        """Summaries (texts, 2, width) and (questions, 2, width) to (texts, questions)."""
-        if are_new:
-            return self.similarities(texts, questions)
+    def forward(
+        self, texts: torch.Tensor, questions: torch.Tensor, familiar: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """Summaries (texts, 2, width) and (questions, 2, width) to (texts, questions).
+
+        Questions that `familiar` (questions,) does not mark get the cosine alone.
+        """
         weights = self.question(meanings(questions))
+        weights = weights if familiar is None else weights * familiar[:, None]
         return self.similarities(texts, questions) + F.linear(self.text(texts), weights[:, 1:], weights[:, 0])
 
 
