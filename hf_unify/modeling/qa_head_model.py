@@ -33,7 +33,8 @@ class QAHeadModel(ModelWithPipelines):
 
     @classmethod
     def from_encoder(cls, *args: Any, **options: Any) -> Self:
-        return super().from_encoder(*args, **{"tells_new_questions": True} | options)
+        options.setdefault("tells_new_questions", True)
+        return super().from_encoder(*args, **options)
 
     @property
     def shares_text(self) -> bool:  # type: ignore[override]
