@@ -70,7 +70,7 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     start, name = prepared.start, args.model_name_or_path
     tasks = {task: data.task for task, data in prepared.data.items() if not data.task.scored_as}
     old = given or (load_model(name, **args.hub_options).float() if start.is_ours or prepared.continued else None)
-    trained_before = [key for key, task in old.tasks.items() if old.is_trained(task)] if old is not None else []
+    trained_before = list(old.trained_tasks) if old is not None else []
     before = old and old.config
     seen = set() if args.fresh_heads else {*trained_before} - {*getattr(before, "unseen_tasks", ())}
     if (
@@ -86,7 +86,7 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     else:
         model = _rebuilt(args, prepared, tasks, old)
     if isinstance(model, QAHeadModel):
-        seen = {key for key in seen if key in model.tasks and model.is_trained(model.tasks[key])}
+        seen &= model.trained_tasks.keys()
         model.config.unseen_tasks = [key for key in model.tasks if key not in seen and key not in prepared.shares]
         # A run that only evaluates must give an older checkpoint's own answers.
         model.config.tells_new_questions = bool(prepared.shares) or getattr(before, "tells_new_questions", True)
@@ -95,7 +95,7 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
         if model.is_trained(model.tasks[key]):
             logger.info("%s: starts from the checkpoint's trained head", key)
     others = [key for key in trained_before if key not in prepared.shares and start.is_ours and not args.fresh_heads]
-    kept = [key for key in others if key in model.tasks and model.is_trained(model.tasks[key])]
+    kept = [key for key in others if key in model.trained_tasks]
     if lost := [key for key in others if key not in kept]:
         logger.warning(
             "The new model has no head for the checkpoint's %s, since these settings change the heads.", listing(lost)
