@@ -3,7 +3,7 @@
 extends: ../cs224n_recommended.yaml
 model_name_or_path: FacebookAI/roberta-base
 output_dir: runs/three_tasks_roberta
-num_train_epochs: 3
+num_train_epochs: 4
 per_device_train_batch_size: 64
 learning_rate: 4e-5
 head_dropout: 0.1

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..modeling.answering import Answerer
+from ..modeling.configuration import COSINE_CENTRE
 from ..modeling.errors import UsageError
 from ..modeling.heads.sentence import QuestionScorer
 from ..modeling.inputs import split_inputs
@@ -73,7 +74,7 @@ class CosineAsker(Asker):
         for begin in range(0, len(texts), _TEXTS_AT_ONCE):
             cosines = self.embed(texts[begin : begin + _TEXTS_AT_ONCE]) @ labels.T
             spread = (cosines - self.unrelated_cosine) / max(1 - self.unrelated_cosine, 1e-6)
-            records += kind.records(QuestionScorer.COSINE_SCALE * (spread - QuestionScorer.COSINE_CENTRE))
+            records += kind.records(QuestionScorer.COSINE_SCALE * (spread - COSINE_CENTRE))
         return records
 
     def _label_vectors(self, labels: list[str]) -> np.ndarray:

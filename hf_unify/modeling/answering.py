@@ -123,6 +123,7 @@ class Answerer:
         return [
             {
                 "question_features": features,
+                "reads_pairs": reads_pairs,
                 "familiar": model.familiar(task, reads_pairs, lambda one: self._encoded_questions([one])[0]),
             }
             for task, features in zip(tasks, self._encoded_questions([*tasks, *known], phrasing), strict=False)

@@ -8,11 +8,13 @@ from transformers.configuration_utils import SubConfigSpec
 
 from .errors import UsageError, require_choice
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # A type of its own keeps every other loader from taking an export for a checkpoint.
 EXPORT_TYPE = "hf_unify_export"
 QUESTION_LAYOUTS = ("shared", "separate")
 POOLINGS = ("cls", "mean")
+# In a sentence encoder, unrelated texts have about this cosine, which should read as "cannot tell".
+COSINE_CENTRE = 0.15
 
 
 def require_known_format(version: int) -> None:
@@ -86,6 +88,11 @@ class QAHeadConfig(UnifyConfig):
     tells_new_questions: bool = False
     # Tasks that have been asked, and never trained.
     unseen_tasks: list[str] = field(default_factory=list)
+    # Whether a trained question gets the cosine also where it has no labels, or reads pairs. So before format 5.
+    always_adds_cosine: bool = True
+    cosine_centre: float = COSINE_CENTRE
+    # Whether the head holds a matrix that undoes, for new questions, what training did to the encoder.
+    has_correction: bool = False
 
     def __post_init__(self, **kwargs: Any) -> None:
         require_choice("question_layout", self.question_layout, QUESTION_LAYOUTS)

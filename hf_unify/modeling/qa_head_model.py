@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
-from torch import nn
 
 from .base_model import longest_input
 from .configuration import QAHeadConfig
@@ -33,8 +32,7 @@ class QAHeadModel(ModelWithPipelines):
 
     @classmethod
     def from_encoder(cls, *args: Any, **options: Any) -> Self:
-        options.setdefault("tells_new_questions", True)
-        return super().from_encoder(*args, **options)
+        return super().from_encoder(*args, **{"tells_new_questions": True, "always_adds_cosine": False} | options)
 
     @property
     def shares_text(self) -> bool:  # type: ignore[override]
@@ -47,12 +45,13 @@ class QAHeadModel(ModelWithPipelines):
         return super().head_key(task) if kind_of(task).reads_tokens else QUESTION_HEAD
 
     def build_heads(self) -> None:
-        size, options = (
-            self.encoder.config.hidden_size,
-            (self.config.head_dropout, self.config.pooling, self.config.head_layers),
+        config, size = self.config, self.encoder.config.hidden_size
+        options = config.head_dropout, config.pooling, config.head_layers
+        self.heads[QUESTION_HEAD] = (
+            QuestionScorer(size, *options, config.cosine_centre, config.has_correction)
+            if self.shares_text
+            else SentenceHead(size, 1, *options)
         )
-        head: nn.Module = QuestionScorer(size, *options) if self.shares_text else SentenceHead(size, 1, *options)
-        self.heads[QUESTION_HEAD] = head
         self._questions: dict[tuple[str, int], tuple[Task, list[Question]]] = {}
         super().build_heads()
 
@@ -79,6 +78,12 @@ class QAHeadModel(ModelWithPipelines):
         if (trained := self.compared_tasks(task)) is None:
             return None
         return to_device(familiar_questions(task, reads_pairs, trained, encode), self.device)
+
+    def adds_cosine(self, task: Task, reads_pairs: bool) -> bool:
+        """For a trained question. How like a text is to a label is a good start, but how like it is to "Is it urgent?"
+        or, as a pair, to "entailment", is noise that the encoder would have to unlearn.
+        """
+        return bool(self.config.always_adds_cosine) or (kind_of(task).has_label_outputs and not reads_pairs)
 
     def prefixes(self, task: Task, phrasing: int = 0) -> list[list[int]] | list[None]:
         if self.shares_text or kind_of(task).reads_tokens:
@@ -116,12 +121,15 @@ class QAHeadModel(ModelWithPipelines):
             if questions is None:
                 questions = self.encode_questions(task, question_inputs.get("phrasing", 0), asked)
             familiar = question_inputs.get("familiar")
+            reads_pairs = question_inputs.get("reads_pairs", kind_of(task).takes_pairs)
             if "familiar" not in question_inputs and not self.training:
-                familiar = self.familiar(task, kind_of(task).takes_pairs, self.encode_questions)
+                familiar = self.familiar(task, reads_pairs, self.encode_questions)
             if familiar is not None and asked is not None:
                 familiar = familiar[to_device(asked, self.device)]
             with torch.autocast(features.device.type, enabled=False):
-                logits = self.heads[QUESTION_HEAD](features.to(self.dtype), questions.to(self.dtype), familiar)
+                logits = self.heads[QUESTION_HEAD](
+                    features.to(self.dtype), questions.to(self.dtype), self.adds_cosine(task, reads_pairs), familiar
+                )
             if asked is None:
                 return logits
             unasked = logits.new_full((len(logits), sentence_kind_of(task).width), MASKED)

@@ -178,7 +178,7 @@ class UnifyTrainer(TrainerOverrides):
                 # The encoder has other weights now, and thresholds are to be fitted to those as they round.
                 del self.store.identity
                 evaluator.outcomes_by_step.clear()
-            if self.recipe.favour_rare_labels():
+            if self.recipe.finish(evaluator.answerer()):
                 evaluator.outcomes_by_step.clear()
             if self.prepared.is_trial:
                 return output

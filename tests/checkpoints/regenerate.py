@@ -33,7 +33,10 @@ _SMALL_HEADS = {"cnn": {"filters": 2}, "context_cnn": {"projection_size": 4}, "l
 
 def answers(predictor):
     inputs = INPUTS if predictor.model.config.format_version < 3 else LONGER_INPUTS
-    return {name: predictor.predict(name, inputs) for name in predictor.tasks}
+    found = {name: predictor.predict(name, inputs) for name in predictor.tasks}
+    if getattr(predictor.model.config, "has_correction", False):
+        found["asked"] = predictor.ask("Is it {label}?", [row["text"] for row in INPUTS], labels=["ferry", "soup"])
+    return found
 
 
 def main():
@@ -49,7 +52,11 @@ def main():
             sentence + spans,
             {"head_layers": 1, "pooling": "mean", "text_prefix": "about: "},
         ),
-        "shared": (QAHeadModel, sentence + spans[:1], {"question_layout": "shared", "pooling": "mean"}),
+        "shared": (
+            QAHeadModel,
+            sentence + spans[:1],
+            {"question_layout": "shared", "pooling": "mean", "has_correction": True, "cosine_centre": 0.4},
+        ),
         "separate": (QAHeadModel, sentence + spans[:1], {"question_layout": "separate"}),
         "span": (SpanModel, spans[:1], {}),
     }
@@ -59,7 +66,7 @@ def main():
         sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "max_position_embeddings": 48}
         encoder = AutoModel.from_config(tiny.encoder_config("bert", tokenizer, initializer_range=0.5, **sizes))
         model = model_class.from_encoder(encoder, tasks, tokenizer, precision="fp32", **options)
-        for parameter in model.heads.parameters():
+        for parameter in (*model.heads.parameters(), *model.heads.buffers()):
             torch.nn.init.normal_(parameter, std=0.15)
         model.config.untrained_heads = []
 

@@ -30,7 +30,7 @@ for folder in sys.argv[1:]:
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [1, 2, 3, 4, 5])
 def test_each_format_gives_the_answers_it_was_saved_with(variant, version):
     folder = FORMAT_1.with_name(f"format_{version}") / variant
     predictor = Predictor.from_pretrained(folder, "cpu")

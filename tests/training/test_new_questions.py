@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy.special import logit
+from transformers import AutoModel
 
 from hf_unify import Predictor
 from hf_unify.modeling.heads.sentence import QUESTION_HEAD
 from tests import tiny
+from tests.hub.answers import close_to
 
 TEXTS = [row["text"] for row in tiny.sentence_rows(6, seed=5)]
 TOPICS, FORMAT_3 = list(tiny.TOPICS), Path(__file__).parents[1] / "checkpoints/format_3/shared"
@@ -69,3 +72,51 @@ def test_an_earlier_checkpoint_answers_new_questions_as_it_did_also_once_saved_a
     predictor.model.save_pretrained(tmp_path / "again")
     for folder in (FORMAT_3, tmp_path / "again"):
         assert uses_learnt_score(folder, lambda one: one.ask("Is it {label}?", TEXTS, labels=["ferry", "soup"]))
+
+
+def test_the_cosine_is_added_only_for_labels_of_single_texts(trained):
+    predictor = Predictor.from_pretrained(trained("shared"), "cpu", "fp32")
+    for weight in predictor.model.heads[QUESTION_HEAD].question.parameters():
+        torch.nn.init.zeros_(weight)
+
+    def spread(inputs, question, **options):
+        records = predictor.ask(question, inputs, **options)
+        return np.ptp([list(record["scores"].values()) for record in records])
+
+    assert spread(TEXTS, "Is it about {label}?", labels=TOPICS) > 1e-3
+    assert spread([(text, "it was good") for text in TEXTS], "Is it about {label}?", labels=TOPICS) == 0
+    assert spread(TEXTS, "Is it good?") == 0
+
+
+def new_logits(predictor):
+    records = predictor.ask("Is it {label}?", TEXTS, labels=["ferry", "we saw", "twice"], kind="multi_label")
+    return logit([list(record["scores"].values()) for record in records])
+
+
+def test_new_questions_keep_near_the_untrained_encoders_answers(cli, write_config, sentence_encoder, tmp_path):
+    settings = {"architecture": "qa_head", "num_train_epochs": 6}
+    start = sentence_encoder
+    for task in ("topic", "mood"):
+        assert cli("train", write_config(tmp_path / task, [task], model_name_or_path=start, **settings)).status == 0
+        start = str(tmp_path / task / "out")
+        corrected, uncorrected, untrained = (Predictor.from_pretrained(start, "cpu", "fp32") for _ in range(3))
+        for predictor in (uncorrected, untrained):
+            predictor.model.heads[QUESTION_HEAD].correction = None
+        untrained.model.encoder.load_state_dict(AutoModel.from_pretrained(sentence_encoder).state_dict(), strict=False)
+
+        errors = [np.abs(new_logits(one) - new_logits(untrained)).mean() for one in (corrected, uncorrected)]
+        assert errors[0] < 0.7 * errors[1]
+        assert corrected.predict(task, TEXTS) == uncorrected.predict(task, TEXTS)
+
+    assert cli("export", start, tmp_path / "export").status == 0
+    assert new_logits(Predictor.from_pretrained(tmp_path / "export")) == pytest.approx(new_logits(corrected), abs=1e-2)
+
+
+@pytest.mark.parametrize("version", [1, 5])
+def test_a_rebuilt_model_reads_its_question_head_as_the_checkpoint_did(cli, write_config, tmp_path, version):
+    start = FORMAT_3.parents[1] / f"format_{version}/shared"
+    settings = {"model_name_or_path": str(start), "head_dropout": 0.25, "learning_rate": 1e-12, "max_steps": 1}
+    assert cli("train", write_config(tmp_path, ["topic"], head_learning_rate=1e-12, **settings)).status == 0
+
+    before, after = (Predictor.from_pretrained(one, "cpu").predict("mood", TEXTS) for one in (start, tmp_path / "out"))
+    assert after == close_to(before, 1e-4)

@@ -59,38 +59,47 @@ class SentenceHead(nn.Module):
 class QuestionScorer(nn.Module):
     """The one head of the shared layout. It scores any question against any text, each encoded on its own.
 
-    The cosine of their means carries what the encoder already knows to unseen questions. To that it adds the pooled
+    The cosine of their means carries what the encoder already knows to unseen questions. Its learnt score is the pooled
     feature weighed by the question, as a head of the task's own would weigh it.
     """
 
     reads: Reads = "summary"
     RANK = 128
     COSINE_SCALE = 20.0
-    # Unrelated texts have about this cosine, which should read as "cannot tell".
-    COSINE_CENTRE = 0.15
+    # A feature times this is what training took from it.
+    correction: torch.Tensor | None
 
-    def __init__(self, hidden_size: int, dropout: float, pooling: str, layers: int) -> None:
+    def __init__(
+        self, hidden_size: int, dropout: float, pooling: str, layers: int, centre: float, has_correction: bool
+    ) -> None:
         super().__init__()
         self.text = SentenceHead(hidden_size, self.RANK, dropout, pooling, layers)
         self.question = nn.Linear(hidden_size, self.RANK + 1)
+        self.centre = centre
+        self.register_buffer("correction", torch.zeros(hidden_size, hidden_size) if has_correction else None)
 
     def similarities(self, texts: torch.Tensor, questions: torch.Tensor) -> torch.Tensor:
         """The part of the logits that needs no training."""
-        cosines = F.normalize(texts[:, 1], dim=1) @ meanings(questions).T
-        return self.COSINE_SCALE * (cosines - self.COSINE_CENTRE)
+        return self.COSINE_SCALE * (meanings(texts) @ meanings(questions).T - self.centre)
+
+    def corrected(self, features: torch.Tensor) -> torch.Tensor:
+        return features if self.correction is None else features + features @ self.correction
 
     def forward(
-        self, texts: torch.Tensor, questions: torch.Tensor, familiar: torch.Tensor | None = None
+        self, texts: torch.Tensor, questions: torch.Tensor, adds_cosine: bool, familiar: torch.Tensor | None = None
     ) -> torch.Tensor:
         """Summaries (texts, 2, width) and (questions, 2, width) to (texts, questions).
 
-        Questions that `familiar` (questions,) does not mark get the cosine alone.
+        Questions that `familiar` (questions,) does not mark get the corrected cosine alone.
         """
         weights = self.question(meanings(questions))
-        weights = weights if familiar is None else weights * familiar[:, None]
-        return self.similarities(texts, questions) + F.linear(self.text(texts), weights[:, 1:], weights[:, 0])
+        logits = F.linear(self.text(texts), weights[:, 1:], weights[:, 0])
+        logits = logits + self.similarities(texts, questions) if adds_cosine else logits
+        if familiar is None:
+            return logits
+        return logits.where(familiar, self.similarities(self.corrected(texts), self.corrected(questions)))
 
 
-def meanings(questions: torch.Tensor) -> torch.Tensor:
-    """Summaries (questions, 2, width) to unit vectors (questions, width)."""
-    return F.normalize(questions[:, 1], dim=1)
+def meanings(summaries: torch.Tensor) -> torch.Tensor:
+    """Summaries (rows, 2, width) to unit vectors (rows, width)."""
+    return F.normalize(summaries[:, 1], dim=1)

@@ -84,7 +84,7 @@ def _probe(answerer: Answerer, task: ResolvedTask, rows: Dataset, folds: np.ndar
     names = offsets = None
     label_count = len(task.labels)
     is_affordable = len(rows) <= most and len(rows) * kind.width <= _MOST_CROSS_VALIDATED
-    if isinstance(head, QuestionScorer):
+    if isinstance(head, QuestionScorer) and model.adds_cosine(task, task.takes_pairs):
         offsets = head.similarities(features, answerer.question_inputs(task)["question_features"].float().cpu())
     elif is_affordable and (words := _label_words(task)) and len(rows) <= _NAMES_HELP_UP_TO * label_count:
         named = answerer.features(task, model.featurizer.rows(words, None, task.max_seq_length))

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from torch import nn
-from transformers import PreTrainedTokenizerBase
 
 from ...modeling.answering import rows_in
 from ...modeling.base_model import UnifyModel
@@ -19,10 +18,10 @@ from ...modeling.encoder.encoding import Reads, Tokens, encode, read
 from ...modeling.kinds.table import kind_of
 from ...modeling.task import Task
 from ...modeling.text.featurizer import TokenRows
+from .word_salad import common_words, word_salad
 
 # Of a change in the features, as a share of their size; and of one in the logits of a head that is not being trained.
 _FEATURE_WEIGHT, _LOGIT_WEIGHT = 3.0, 0.1
-_MADE_UP_LENGTHS = (3, 12)
 
 
 def moved_tasks(model: UnifyModel, trained: list[str]) -> list[str]:
@@ -30,13 +29,6 @@ def moved_tasks(model: UnifyModel, trained: list[str]) -> list[str]:
     heads = {model.head_key(model.tasks[name]) for name in trained}
     others = [task for name, task in model.tasks.items() if name not in trained and model.is_trained(task)]
     return [task.name for task in others if heads and (not model.encoder_is_frozen or model.head_key(task) in heads)]
-
-
-def _common_words(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
-    """Their ids. A vocabulary lists its commonest words first."""
-    tokens = tokenizer.convert_ids_to_tokens(range(tokenizer.vocab_size // 3))
-    words = [at for at, token in enumerate(tokens) if (word := str(token).lstrip("▁")).isalpha() and len(word) > 2]
-    return np.array(words or [tokenizer.vocab_size // 2])
 
 
 def _in_form_of(task: Task, rows: TokenRows) -> TokenRows:
@@ -66,7 +58,7 @@ class HeldTasks:
 
     def __init__(self, model: UnifyModel, names: list[str], most_questions: int) -> None:
         self.model, self.teacher = model, copy.deepcopy(model).eval().requires_grad_(False)
-        self.most_questions, self.words = most_questions, _common_words(model.tokenizer)
+        self.most_questions, self.words = most_questions, common_words(model.tokenizer)
         # Tasks that read the same sequences share a pass.
         groups: dict[object, list[Task]] = {}
         for task in (model.tasks[name] for name in names):
@@ -103,12 +95,7 @@ class HeldTasks:
 
     def _with_made_up(self, rows: TokenRows, count: int, random: np.random.Generator) -> TokenRows:
         """The new task's texts lack most of the words that an old task turns on."""
-
-        def text() -> list[int]:
-            ranks = random.random(random.integers(*_MADE_UP_LENGTHS)) ** 2 * len(self.words)
-            return self.words[ranks.astype(int)].tolist()
-
-        return {name: [*column, *(text() for _ in range(count))] for name, column in rows.items()}
+        return {name: [*column, *word_salad(self.words, count, random)] for name, column in rows.items()}
 
 
 def _outputs(

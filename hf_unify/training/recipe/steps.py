@@ -25,6 +25,7 @@ from ..batching.shared_rows import RowGroup, row_groups, tasks_on_the_same_rows
 from ..setup.preparation import Preparation
 from ..training_args import UnifyTrainingArguments
 from .contrastive import contrastive_loss, contrastive_weight
+from .drift import Drift
 from .freezing import weights_by_depth
 from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
 from .holding import HeldTasks, moved_tasks
@@ -65,6 +66,7 @@ class Recipe:
         }
         self.moved_tasks = moved_tasks(model, list(self.rows))
         self.held_tasks: HeldTasks | None = None
+        self.drift: Drift | None = None
 
     @property
     def groups(self) -> dict[str, RowGroup]:
@@ -131,6 +133,10 @@ class Recipe:
         if moved:
             self.held_tasks = HeldTasks(model, self.moved_tasks, self.args.max_questions)
             logger.info("Holding the answers of %s in place while the others train.", moved)
+        # Only a sentence encoder starts with cosines that are worth getting back.
+        has_cosines = model.shares_text and model.config.pooling == "mean"
+        if has_cosines and not (model.encoder_is_frozen or self.prepared.is_trial):
+            self.drift = Drift(answerer)
         self.rows = dict(self.unnamed_rows)
         # The first rank's, as other hardware might choose otherwise.
         probes: dict[str, Probe] = gather_object(
@@ -161,8 +167,14 @@ class Recipe:
             for weight in trainable:
                 weight.requires_grad_(True)
 
+    def finish(self, answerer: Answerer) -> bool:
+        """Adjusts the trained heads, and says whether that changed the answers of any of the run's tasks."""
+        if self.drift is not None:
+            self.drift.correct(answerer)
+        return self._favour_rare_labels() or bool(self.drift and self.model.config.unseen_tasks)
+
     @torch.no_grad()
-    def favour_rare_labels(self) -> bool:
+    def _favour_rare_labels(self) -> bool:
         """Says whether it changed a head.
 
         A model that has learnt a few rare rows by heart draws its line close around them, whatever their weight in the

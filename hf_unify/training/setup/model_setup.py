@@ -22,6 +22,9 @@ from .preparation import Preparation
 
 logger = logging.getLogger(__name__)
 
+# The fields of a config without which a question head's weights would mean something else.
+_QUESTION_HEAD_FORM = ("always_adds_cosine", "cosine_centre", "has_correction")
+
 
 def _is_asked(task: Task, prepared: Preparation) -> bool:
     return prepared.model_class is QAHeadModel and not kind_of(task).reads_tokens
@@ -112,18 +115,20 @@ def _rebuilt(
     kept = {
         key: task for key, task in start.tasks.items() if keeps_tasks and (not switches or kind_of(task).reads_tokens)
     }
+    keeps_question_head = keeps_tasks and isinstance(old, QAHeadModel) and prepared.model_class is QAHeadModel
+    head_form = {key: getattr(old.config, key) for key in _QUESTION_HEAD_FORM} if old and keeps_question_head else {}
     model = prepared.model_class.from_encoder(
         load_encoder(name, args.hub_options) if old is None else old.encoder,
         (kept | tasks).values(),
         prepared.tokenizer,
         base_model=public_name(name) if old is None else old.config.base_model,
-        **prepared.options,
+        **prepared.options | head_form,
     )
     if old is None:
         return model
     continued = {key: key for key in kept if key not in tasks} | prepared.continued
     pairs = [(old.tasks[origin], model.tasks[key]) for key, origin in continued.items()]
-    if keeps_tasks and isinstance(old, QAHeadModel) and isinstance(model, QAHeadModel):
+    if keeps_question_head:
         pairs.append((model.resolve(Task("asked", "binary")),) * 2)
     for old_task, task in pairs:
         if carry_head(old, old_task, model, task):

@@ -1,0 +1,19 @@
+"""Made-up texts of common words. They reach what the encoder knows beyond a task's own few texts."""
+
+import numpy as np
+from transformers import PreTrainedTokenizerBase
+
+_LENGTHS = (3, 12)
+
+
+def common_words(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
+    """Their ids. A vocabulary lists its commonest words first."""
+    tokens = tokenizer.convert_ids_to_tokens(range(tokenizer.vocab_size // 3))
+    words = [at for at, token in enumerate(tokens) if (word := str(token).lstrip("▁")).isalpha() and len(word) > 2]
+    return np.array(words or [tokenizer.vocab_size // 2])
+
+
+def word_salad(words: np.ndarray, count: int, random: np.random.Generator) -> list[list[int]]:
+    """`count` texts as token ids. The earlier of the `words` come more often."""
+    ranks = (random.random(random.integers(*_LENGTHS)) ** 2 * len(words) for _ in range(count))
+    return [words[own.astype(int)].tolist() for own in ranks]
