@@ -83,11 +83,14 @@ def main() -> None:
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=_RUNS, default=_RUNS)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--unseen_rows", type=int, default=1000, help="the most of each unseen task")
     parser.add_argument("--for_tuning", action="store_true", help="score training rows, and the tasks for tuning")
     options, flags = parser.parse_known_args()
     data, lines = options.data_dir, []
+    others = unseen_tasks(data, options.for_tuning, options.unseen_rows)
+    untrained = {task.name: score for task, score in zip(others, accuracies(asked(MINILM), others), strict=True)}
     for name in options.only:
-        unseen = [task for task in unseen_tasks(data, options.for_tuning) if task.name not in _SEEN.get(name, {name})]
+        unseen = [task for task in others if task.name not in _SEEN.get(name, {name})]
         found: dict[str, list[dict[str, float]]] = {"multi_head": [], "qa_head": []}
         for architecture, seed in ((one, seed) for one in found for seed in range(options.seeds)):
             with TemporaryDirectory() as folder:
@@ -98,7 +101,8 @@ def main() -> None:
                 found[architecture].append(scores | {"": after})
         own, shared = (pd.DataFrame(runs).mean() for runs in found.values())
         lines += [f"| {name}: {task} | {shared[task]:.3f} | {own[task]:.3f} | |" for task in own.index if task]
-        lines.append(f"| {name}: unseen tasks | {shared['']:.3f} | | {fmean(accuracies(asked(MINILM), unseen)):.3f} |")
+        before = fmean(untrained[task.name] for task in unseen)
+        lines.append(f"| {name}: unseen tasks | {shared['']:.3f} | | {before:.3f} |")
     print("| Score | shared | multi_head | Untrained |", "|---|---|---|---|", *lines, sep="\n")
 
 

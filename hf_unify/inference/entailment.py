@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..modeling.answering import Answerer
+from ..modeling.answering import Answerer, further_sequences
 from ..modeling.errors import UsageError
 from ..modeling.inputs import split_inputs
 from ..modeling.kinds.base import Record
@@ -20,8 +20,8 @@ from ..modeling.text.featurizer import runs_of
 from .asking import Asker, as_one_text
 from .statements import as_statement
 
-# Pairs of a window and a hypothesis that are built at a time, and the characters that count as a window.
-_PAIRS_AT_ONCE, _WINDOW_CHARACTERS = 8192, 1000
+# Pairs of a window and a hypothesis that are built at a time.
+_PAIRS_AT_ONCE = 8192
 
 
 def entailment_outputs(labels: Sequence[str]) -> tuple[int, int] | None:
@@ -65,8 +65,7 @@ class EntailmentAsker(Asker):
                 "pass the pairs to predict. If they are parts of one text, join them."
             )
         texts, hypotheses, records = as_one_text(texts, pairs), self._hypotheses(task), []
-        sizes = [len(text) // _WINDOW_CHARACTERS for text in texts]
-        for part in runs_of(sizes, max(1, _PAIRS_AT_ONCE // len(hypotheses))):
+        for part in runs_of(list(map(further_sequences, texts)), max(1, _PAIRS_AT_ONCE // len(hypotheses))):
             records += kind.records(self._logits(task, texts[part], hypotheses))
         return records
 

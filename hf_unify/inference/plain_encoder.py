@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..modeling.answering import Answerer
-from ..modeling.configuration import COSINE_CENTRE
+from ..modeling.configuration import CROWDED_COSINE
 from ..modeling.errors import UsageError
-from ..modeling.heads.sentence import QuestionScorer
+from ..modeling.heads.sentence import cosine_logits
 from ..modeling.inputs import split_inputs
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.sentence.labelled import LabelledKind
@@ -24,8 +24,6 @@ _UNRELATED_TEXTS = (
     "Where did you put my blue umbrella?",
     "Her second novel is set in a small northern town.",
 )
-# Past this cosine between unrelated texts, what all vectors share drowns the few tokens that the head reads of a label.
-_CROWDED = 0.3
 _TEXTS_AT_ONCE = 1024
 
 
@@ -51,7 +49,7 @@ class CosineAsker(Asker):
         super().__init__(answerer)
         self.embed = embed
         self.unrelated_cosine = float((embed(_UNRELATED_TEXTS) @ embed(_UNRELATED_WORDS).T).mean())
-        self.asks_head = is_plain_mean and self.unrelated_cosine < _CROWDED
+        self.asks_head = is_plain_mean and self.unrelated_cosine < CROWDED_COSINE
         if self.asks_head:
             # To a model without tasks every question is new, and is answered by the cosine alone.
             self.model.config.untrained_heads = []
@@ -74,7 +72,7 @@ class CosineAsker(Asker):
         for begin in range(0, len(texts), _TEXTS_AT_ONCE):
             cosines = self.embed(texts[begin : begin + _TEXTS_AT_ONCE]) @ labels.T
             spread = (cosines - self.unrelated_cosine) / max(1 - self.unrelated_cosine, 1e-6)
-            records += kind.records(QuestionScorer.COSINE_SCALE * (spread - COSINE_CENTRE))
+            records += kind.records(cosine_logits(spread))
         return records
 
     def _label_vectors(self, labels: list[str]) -> np.ndarray:

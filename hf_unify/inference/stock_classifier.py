@@ -4,15 +4,17 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoModelForSequenceClassification, PreTrainedModel
+from transformers import PreTrainedModel
 
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel
 from ..modeling.encoder.encoding import Reads, Tokens, encode, encoder_inputs
 from ..modeling.encoder_checks import PROBE, probing
-from ..modeling.errors import UsageError, first_line, listing
-from ..modeling.loading import encoder_config_of, load_tokenizer, load_weights
+from ..modeling.errors import UsageError, first_line
+from ..modeling.kinds.table import kind_of
+from ..modeling.loading import encoder_config_of, load_tokenizer
 from ..modeling.models import MultiHeadModel
+from ..modeling.stock import load_trained
 from ..modeling.task import Task
 
 
@@ -45,9 +47,7 @@ def classifier_task(saved: dict[str, Any]) -> Task | None:
 
 def load_whole_classifier(name: str, task: Task, hub: dict[str, Any]) -> UnifyModel:
     """For prediction only. Its batches are sorted by length, but padded."""
-    stock, report = load_weights(AutoModelForSequenceClassification, name, hub)
-    if report["missing_keys"]:
-        raise UsageError(f"{name} lacks the weights {listing(sorted(report['missing_keys']), 4)}. Train it first.")
+    stock, _ = load_trained(kind_of(task), name, hub)
     model = MultiHeadModel.from_encoder(_WholeClassifier(stock), [task])
     model.tokenizer, model.heads[model.head_key(task)] = load_tokenizer(name, hub), _NoHead()
     model.mark_trained(task)

@@ -38,6 +38,11 @@ _SEQUENCE_CHARACTERS, _SEQUENCE_TOKENS = 1000, 256
 _KEPT_QUESTION_SETS = 64
 
 
+def further_sequences(*texts: str) -> int:
+    """About how many more sequences than one the texts of a row will take, known before they are tokenized."""
+    return sum(map(len, texts)) // _SEQUENCE_CHARACTERS
+
+
 def rows_in(rows: TokenRows, part: slice) -> TokenRows:
     return {name: column[part] for name, column in rows.items()}
 
@@ -227,9 +232,7 @@ class Answerer:
         found: dict[str, list[Record]] = {task.name: [] for task in tasks}
         featurizer, kinds = self.model.featurizer, [kind_of(task) for task in tasks]
         sharing = [kind for kind in kinds if isinstance(kind, SentenceKind)]
-        sizes = [
-            sum(map(len, row)) // _SEQUENCE_CHARACTERS for row in zip(texts, *([pairs] if pairs else []), strict=True)
-        ]
+        sizes = [further_sequences(*row) for row in zip(texts, *([pairs] if pairs else []), strict=True)]
         for part in runs_of(sizes, _SEQUENCES_AT_ONCE):
             inputs = texts[part], None if pairs is None else pairs[part]
             if sharing:
@@ -260,7 +263,7 @@ class Answerer:
             len(featurizer.token_ids([prefix.rstrip()])[0]),
         )
         vectors = np.empty((len(texts), self.model.encoder.config.hidden_size), dtype=np.float32)
-        for part in runs_of([len(text) // _SEQUENCE_CHARACTERS for text in texts], _SEQUENCES_AT_ONCE):
+        for part in runs_of(list(map(further_sequences, texts)), _SEQUENCES_AT_ONCE):
             by_text = [
                 [ids] if task.long_texts == "start" else text_windows([ids], room, lead, task.long_texts == "end")[0]
                 for ids in featurizer.token_ids([prefix + text for text in texts[part]])

@@ -15,6 +15,8 @@ QUESTION_LAYOUTS = ("shared", "separate")
 POOLINGS = ("cls", "mean")
 # In a sentence encoder, unrelated texts have about this cosine, which should read as "cannot tell".
 COSINE_CENTRE = 0.15
+# Past this cosine between unrelated texts, what all vectors share drowns the few tokens that the head reads of a label.
+CROWDED_COSINE = 0.3
 
 
 def require_known_format(version: int) -> None:
@@ -91,7 +93,7 @@ class QAHeadConfig(UnifyConfig):
     # Whether a trained question gets the cosine also where it has no labels, or reads pairs. So before format 5.
     always_adds_cosine: bool = True
     cosine_centre: float = COSINE_CENTRE
-    # Whether the head holds a matrix that undoes, for new questions, what training did to the encoder.
+    # Whether the head holds a matrix that corrects the features for new questions.
     has_correction: bool = False
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -1,13 +1,13 @@
 """One head for all tasks, each asked as questions."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 
 from .base_model import longest_input
 from .configuration import QAHeadConfig
-from .encoder.encoding import Encode, Tokens, encode
+from .encoder.encoding import Encode, Tokens, encode, without_dropout
 from .encoder.packing import MASKED
 from .encoder.precision import to_device
 from .errors import UsageError
@@ -29,6 +29,10 @@ class QAHeadModel(ModelWithPipelines):
     """
 
     config_class = QAHeadConfig
+    # Whether training treats its tasks as new questions, and so teaches the cosine that those are answered by.
+    trains_zero_shot = False
+    # Whether it has had no other training, so that nothing rests on the learnt score.
+    is_only_zero_shot = False
 
     @classmethod
     def from_encoder(cls, *args: Any, **options: Any) -> Self:
@@ -55,6 +59,17 @@ class QAHeadModel(ModelWithPipelines):
         self._questions: dict[tuple[str, int], tuple[Task, list[Question]]] = {}
         super().build_heads()
 
+    @property
+    def scorer(self) -> QuestionScorer:
+        """The shared layout's head."""
+        return cast(QuestionScorer, self.heads[QUESTION_HEAD])
+
+    def add_correction(self, matrix: torch.Tensor) -> None:
+        """(width, width). Only new questions go through it."""
+        earlier = self.scorer.correction
+        self.scorer.correction = (matrix if earlier is None else earlier + matrix).contiguous()
+        self.config.has_correction = True
+
     def questions(self, task: Task, phrasing: int = 0) -> list[Question]:
         known = self._questions.get((task.name, phrasing))
         if known is None or known[0] is not task:
@@ -63,6 +78,9 @@ class QAHeadModel(ModelWithPipelines):
 
     def mark_trained(self, task: Task) -> None:
         super().mark_trained(task)
+        if self.trains_zero_shot:
+            return
+        self.is_only_zero_shot = False
         if task.name in self.config.unseen_tasks:
             self.config.unseen_tasks = [name for name in self.config.unseen_tasks if name != task.name]
 
@@ -104,7 +122,9 @@ class QAHeadModel(ModelWithPipelines):
         questions, summaries = self._asked(task, phrasing, asked), []
         for begin in range(0, len(questions), _QUESTIONS_A_PASS):
             tokens, focus = self._padded(questions[begin : begin + _QUESTIONS_A_PASS])
-            summaries.append(encode(self.encoder, tokens, "summary", focus))
+            # The head tells like labels apart by small differences, which dropout would drown.
+            with without_dropout(self.encoder):
+                summaries.append(encode(self.encoder, tokens, "summary", focus))
         return torch.cat(summaries)
 
     def scores_by_question(self, task: Task) -> bool:
@@ -122,12 +142,12 @@ class QAHeadModel(ModelWithPipelines):
                 questions = self.encode_questions(task, question_inputs.get("phrasing", 0), asked)
             familiar = question_inputs.get("familiar")
             reads_pairs = question_inputs.get("reads_pairs", kind_of(task).takes_pairs)
-            if "familiar" not in question_inputs and not self.training:
+            if "familiar" not in question_inputs and (self.trains_zero_shot or not self.training):
                 familiar = self.familiar(task, reads_pairs, self.encode_questions)
             if familiar is not None and asked is not None:
                 familiar = familiar[to_device(asked, self.device)]
             with torch.autocast(features.device.type, enabled=False):
-                logits = self.heads[QUESTION_HEAD](
+                logits = self.scorer(
                     features.to(self.dtype), questions.to(self.dtype), self.adds_cosine(task, reads_pairs), familiar
                 )
             if asked is None:
@@ -143,6 +163,8 @@ class QAHeadModel(ModelWithPipelines):
         """`phrasing` picks the wording. `asked` lists the labels to ask about; the others get a logit of no weight."""
         if not self.shares_text or kind_of(task).reads_tokens:
             return super().logits(task, tokens, encode)
+        if self.training and kind_of(task).has_label_outputs:
+            return self.score(task, encode(self.encoder, tokens, "summary"), **question_inputs)
         asked = question_inputs.get("asked")
         question_tokens, focus = self._padded(self._asked(task, question_inputs.get("phrasing", 0), asked))
         both = stack_tokens(tokens, question_tokens, self.featurizer.pad_id)

@@ -72,6 +72,14 @@ def _weights(module: torch.nn.Module, prefix: str) -> dict[str, torch.Tensor]:
     return {f"{prefix}.weight": weight, f"{prefix}.bias": weight.new_zeros(len(weight)) if bias is None else bias}
 
 
+def load_trained(kind: Kind, name: str, hub: dict[str, Any]) -> tuple[PreTrainedModel, dict[str, Any]]:
+    """The kind's stock model, and transformers' loading report."""
+    stock, report = load_weights(stock_auto_class(kind), name, hub)
+    if report["missing_keys"]:
+        raise UsageError(f"{name} lacks the weights {listing(sorted(report['missing_keys']), 4)}. Train it first.")
+    return stock, report
+
+
 def load_stock(name: str, hub: dict[str, Any]) -> tuple[PreTrainedModel, Task, dict[str, torch.Tensor], dict[str, Any]]:
     """The stock model, the task, its head's weights under our names, and transformers' loading report."""
     task = stock_task(read_config(name, hub))
@@ -81,9 +89,7 @@ def load_stock(name: str, hub: dict[str, Any]) -> tuple[PreTrainedModel, Task, d
             "pass it as model_name_or_path, or to from_encoder."
         )
     kind = kind_of(task)
-    stock, report = load_weights(stock_auto_class(kind), name, hub)
-    if report["missing_keys"]:
-        raise UsageError(f"{name} lacks the weights {listing(sorted(report['missing_keys']), 4)}. Train it first.")
+    stock, report = load_trained(kind, name, hub)
     if isinstance(kind, TokenKind):
         if not isinstance(layer := getattr(stock, kind.stock_layer, None), torch.nn.Linear):
             raise UsageError(f"The head of {name} is not one linear layer, so hf_unify cannot take it over.")

@@ -8,6 +8,7 @@ from fastapi import HTTPException
 
 from ..inference.asking import passes_of
 from ..inference.predictor import Predictor
+from ..modeling.answering import further_sequences
 from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kinds.base import Record
 from ..modeling.kinds.multiple_choice import candidates_in
@@ -23,8 +24,6 @@ Answer = Callable[[list[Row]], list[Record]]
 
 # The size of a batch, and so of a job. A larger batch is no faster, and keeps other requests waiting.
 _CPU_SEQUENCES, _DEVICE_SEQUENCES = 64, 512
-# A text counts as a further sequence for each of these.
-_SEQUENCE_CHARACTERS = 1000
 
 
 @dataclass
@@ -82,4 +81,4 @@ def _sequence_counts(task: Task, rows: list[Row]) -> list[int]:
     """An estimate, as only the model's thread may use the tokenizer."""
     has_candidates = "choices_column" in kind_of(task).keys
     counts = [len(candidates_in(row[1])) or 1 if has_candidates else 1 for row in rows]
-    return [count + sum(map(len, row)) // _SEQUENCE_CHARACTERS for row, count in zip(rows, counts, strict=True)]
+    return [count + further_sequences(*row) for row, count in zip(rows, counts, strict=True)]

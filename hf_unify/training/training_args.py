@@ -71,6 +71,7 @@ class UnifyTrainingArguments(TrainingArguments):
     folds: int | None = None
     architecture: str | None = None
     question_layout: str | None = None
+    zero_shot: bool = False
     head_dropout: float | None = None
     head_layers: int | None = None
     fresh_heads: bool = False

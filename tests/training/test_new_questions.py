@@ -94,15 +94,17 @@ def new_logits(predictor):
 
 
 def test_new_questions_keep_near_the_untrained_encoders_answers(cli, write_config, sentence_encoder, tmp_path):
-    settings = {"architecture": "qa_head", "num_train_epochs": 6}
+    def train(folder, task, start, **settings):
+        config = write_config(folder, [task], architecture="qa_head", model_name_or_path=start, **settings)
+        assert cli("train", config).status == 0
+        return str(folder / "out")
+
+    untrained = Predictor.from_pretrained(train(tmp_path, "topic", sentence_encoder, freeze_encoder=True))
     start = sentence_encoder
     for task in ("topic", "mood"):
-        assert cli("train", write_config(tmp_path / task, [task], model_name_or_path=start, **settings)).status == 0
-        start = str(tmp_path / task / "out")
-        corrected, uncorrected, untrained = (Predictor.from_pretrained(start, "cpu", "fp32") for _ in range(3))
-        for predictor in (uncorrected, untrained):
-            predictor.model.heads[QUESTION_HEAD].correction = None
-        untrained.model.encoder.load_state_dict(AutoModel.from_pretrained(sentence_encoder).state_dict(), strict=False)
+        start = train(tmp_path / task, task, start, num_train_epochs=6)
+        corrected, uncorrected = (Predictor.from_pretrained(start, "cpu", "fp32") for _ in range(2))
+        uncorrected.model.scorer.correction = untrained.model.scorer.correction
 
         errors = [np.abs(new_logits(one) - new_logits(untrained)).mean() for one in (corrected, uncorrected)]
         assert errors[0] < 0.7 * errors[1]
@@ -120,3 +122,40 @@ def test_a_rebuilt_model_reads_its_question_head_as_the_checkpoint_did(cli, writ
 
     before, after = (Predictor.from_pretrained(one, "cpu").predict("mood", TEXTS) for one in (start, tmp_path / "out"))
     assert after == close_to(before, 1e-4)
+
+
+def test_zero_shot_teaches_the_cosine_and_a_later_task_gets_a_probe(cli, write_config, sentence_encoder, tmp_path):
+    settings = {"architecture": "qa_head", "zero_shot": True, "num_train_epochs": 10}
+    assert cli("train", write_config(tmp_path, ["topic"], model_name_or_path=sentence_encoder, **settings)).status == 0
+    general, rows = tmp_path / "out", tiny.sentence_rows(60, seed=7)
+
+    assert not uses_learnt_score(general, lambda one: one.predict("topic", TEXTS))
+    asked = Predictor.from_pretrained(general).ask("Is it about {label}?", [row["text"] for row in rows], labels=TOPICS)
+    assert np.mean([record["prediction"] == row["topic"] for record, row in zip(asked, rows, strict=True)]) > 0.9
+
+    unmoved = {"learning_rate": 1e-12, "head_learning_rate": 1e-12, "max_steps": 1}
+    later = tmp_path / "later/out"
+    assert cli("train", write_config(later.parent, ["mood"], model_name_or_path=str(general), **unmoved)).status == 0
+    assert not uses_learnt_score(later, lambda one: one.predict("topic", TEXTS))
+    before, after = (Predictor.from_pretrained(one).model.heads[QUESTION_HEAD].question for one in (general, later))
+    assert not torch.allclose(before.weight, after.weight, atol=1e-3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"architecture": "qa_head", "freeze_encoder": True}])
+def test_zero_shot_is_refused_where_it_could_teach_nothing(cli, write_config, tmp_path, settings):
+    status, _, error = cli("train", write_config(tmp_path, ["topic"], zero_shot=True, **settings))
+    assert status == 2 and "zero_shot" in error
+
+
+def test_new_questions_ignore_what_all_of_an_encoders_features_share(cli, write_config, sentence_encoder, tmp_path):
+    crowded = shutil.copytree(sentence_encoder, tmp_path / "crowded")
+    encoder = AutoModel.from_pretrained(crowded)
+    encoder.encoder.layer[-1].output.LayerNorm.bias.data += 5
+    encoder.save_pretrained(crowded)
+    settings = {"architecture": "qa_head", "model_name_or_path": str(crowded), "freeze_encoder": True}
+    assert cli("train", write_config(tmp_path, ["mood"], **settings)).status == 0
+
+    predictor = Predictor.from_pretrained(tmp_path / "out")
+    corrected = new_logits(predictor)
+    predictor.model.scorer.correction = None
+    assert np.ptp(corrected) > 5 * np.ptp(new_logits(predictor))

@@ -2,7 +2,8 @@
 
 import copy
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -144,6 +145,19 @@ def encode_in_passes(
             checkpoint(encode, encoder, part, reads, None if focus is None else focus[rows], use_reentrant=False)
         )
     return torch.cat(features)
+
+
+@contextmanager
+def without_dropout(model: torch.nn.Module) -> Iterator[None]:
+    # cuDNN gives an LSTM no gradient outside training.
+    modules = [module for module in model.modules() if module.training and not isinstance(module, torch.nn.RNNBase)]
+    for module in modules:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in modules:
+            module.training = True
 
 
 def read(hidden: torch.Tensor, mask: torch.Tensor, reads: Reads, focus: torch.Tensor | None = None) -> torch.Tensor:

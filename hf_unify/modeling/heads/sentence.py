@@ -3,15 +3,19 @@
 After Yiorkadjis and Wang, "Unifying Different NLP Tasks with A Question-answering Model".
 """
 
+from typing import Any
+
 import torch
 from torch import nn
 from torch.nn import functional as F
 from transformers.activations import get_activation
 
+from ..configuration import COSINE_CENTRE
 from ..encoder.encoding import Reads
 
 # The key of the one head that a question-head model has for all its sentence tasks.
 QUESTION_HEAD = "question"
+_COSINE_SCALE = 20.0
 
 
 def pooled(features: torch.Tensor, pooling: str) -> torch.Tensor:
@@ -65,8 +69,7 @@ class QuestionScorer(nn.Module):
 
     reads: Reads = "summary"
     RANK = 128
-    COSINE_SCALE = 20.0
-    # A feature times this is what training took from it.
+    # For new questions, a feature times this is added to the feature.
     correction: torch.Tensor | None
 
     def __init__(
@@ -79,8 +82,8 @@ class QuestionScorer(nn.Module):
         self.register_buffer("correction", torch.zeros(hidden_size, hidden_size) if has_correction else None)
 
     def similarities(self, texts: torch.Tensor, questions: torch.Tensor) -> torch.Tensor:
-        """The part of the logits that needs no training."""
-        return self.COSINE_SCALE * (meanings(texts) @ meanings(questions).T - self.centre)
+        """The part of a trained question's logits that needs no training."""
+        return cosine_logits(meanings(texts) @ meanings(questions).T, self.centre)
 
     def corrected(self, features: torch.Tensor) -> torch.Tensor:
         return features if self.correction is None else features + features @ self.correction
@@ -97,7 +100,13 @@ class QuestionScorer(nn.Module):
         logits = logits + self.similarities(texts, questions) if adds_cosine else logits
         if familiar is None:
             return logits
-        return logits.where(familiar, self.similarities(self.corrected(texts), self.corrected(questions)))
+        cosines = meanings(self.corrected(texts)) @ meanings(self.corrected(questions)).T
+        return logits.where(familiar, cosine_logits(cosines))
+
+
+def cosine_logits(cosines: Any, centre: float = COSINE_CENTRE) -> Any:
+    """Of a tensor or an array."""
+    return _COSINE_SCALE * (cosines - centre)
 
 
 def meanings(summaries: torch.Tensor) -> torch.Tensor:

@@ -16,7 +16,7 @@ _SETTINGS = (
     *("seed", "data_seed", "per_device_train_batch_size", "gradient_accumulation_steps", "dataloader_drop_last"),
     *("mixing", "mixing_temperature", "one_task_per_batch", "max_questions", "recipe"),
     # These decide which weights are trained.
-    *("freeze_encoder", "progressive_freezing", "lora_rank", "lora_alpha"),
+    *("freeze_encoder", "progressive_freezing", "lora_rank", "lora_alpha", "zero_shot"),
     # A change to these would be lost, as the checkpoint's optimizer and best score bring their own.
     *("optim", "learning_rate", "head_learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon"),
     *("metric_for_best_model", "greater_is_better", "early_stopping_patience"),

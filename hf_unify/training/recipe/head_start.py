@@ -14,6 +14,7 @@ from ...modeling.kinds.sentence.base import SentenceKind
 from ...modeling.kinds.sentence.labelled import LabelledKind
 from ...modeling.kinds.sentence.single_label import SingleLabelKind
 from ...modeling.kinds.table import kind_of, sentence_kind_of
+from ...modeling.qa_head_model import QAHeadModel
 from ...modeling.task import ResolvedTask
 from ..setup.preparation import Preparation
 from .passages import has_long_texts, rows_to_probe
@@ -36,12 +37,10 @@ _DAMPING = 0.01
 
 def takes_probe(model: UnifyModel, task: ResolvedTask, prepared: Preparation) -> bool:
     """Whether the task's head is new, and linear in a feature of the text alone."""
-    kind = kind_of(task)
-    if (
-        not (isinstance(kind, SentenceKind) and kind.takes_probe)
-        or model.is_trained(task)
-        or task.name in prepared.continued
-    ):
+    kind, is_new = kind_of(task), not model.is_trained(task)
+    if isinstance(model, QAHeadModel):
+        is_new = (is_new or model.is_only_zero_shot) and not model.trains_zero_shot
+    if not (isinstance(kind, SentenceKind) and kind.takes_probe and is_new) or task.name in prepared.continued:
         return False
     is_linear = not model.config.head_layers and not task.head_options
     return is_linear and kind.width <= _MOST_LABELS and model.prefixes(task) == [None]

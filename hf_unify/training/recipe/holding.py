@@ -5,8 +5,6 @@ start, and each old task the same logits (Li and Hoiem 2016, "Learning without F
 """
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -14,11 +12,11 @@ from torch import nn
 
 from ...modeling.answering import rows_in
 from ...modeling.base_model import UnifyModel
-from ...modeling.encoder.encoding import Reads, Tokens, encode, read
+from ...modeling.encoder.encoding import Reads, Tokens, encode, read, without_dropout
 from ...modeling.kinds.table import kind_of
 from ...modeling.task import Task
 from ...modeling.text.featurizer import TokenRows
-from .word_salad import common_words, word_salad
+from ..word_salad import common_words, word_salad
 
 # Of a change in the features, as a share of their size; and of one in the logits of a head that is not being trained.
 _FEATURE_WEIGHT, _LOGIT_WEIGHT = 3.0, 0.1
@@ -38,19 +36,6 @@ def _in_form_of(task: Task, rows: TokenRows) -> TokenRows:
     # Unrelated texts alone would hold only the low end of a similarity, so every other text gets a part of itself.
     made = [text[len(text) // 3 :] if at % 2 else texts[at - 1] for at, text in enumerate(texts)]
     return {"text_ids": texts, "pair_ids": rows.get("pair_ids", made)}
-
-
-@contextmanager
-def _without_dropout(model: nn.Module) -> Iterator[None]:
-    # cuDNN gives an LSTM no gradient outside training.
-    modules = [module for module in model.modules() if module.training and not isinstance(module, nn.RNNBase)]
-    for module in modules:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in modules:
-            module.training = True
 
 
 class HeldTasks:
@@ -86,7 +71,7 @@ class HeldTasks:
         asked = sorted(random.permutation(labels)[: self.most_questions].tolist()) if labels > 2 else None
         with torch.no_grad():
             old_features, before = _outputs(self.teacher, tasks, tokens, asked)
-        with _without_dropout(model):
+        with without_dropout(model):
             features, now = _outputs(model, tasks, tokens, asked)
         changes = [(new.float() - old.float()).square().mean() for new, old in zip(now, before, strict=True)]
         weight = 1.0 if model.head_key(tasks[0]) == model.head_key(trained) else _LOGIT_WEIGHT

@@ -20,6 +20,7 @@ from ...modeling.errors import listing
 from ...modeling.heads.sentence import QUESTION_HEAD, pooled
 from ...modeling.kinds.table import kind_of
 from ...modeling.kinds.tagging.kind import Tagging
+from ...modeling.qa_head_model import QAHeadModel
 from ...modeling.task import ResolvedTask
 from ..batching.shared_rows import RowGroup, row_groups, tasks_on_the_same_rows
 from ..setup.preparation import Preparation
@@ -135,8 +136,8 @@ class Recipe:
             logger.info("Holding the answers of %s in place while the others train.", moved)
         # Only a sentence encoder starts with cosines that are worth getting back.
         has_cosines = model.shares_text and model.config.pooling == "mean"
-        if has_cosines and not (model.encoder_is_frozen or self.prepared.is_trial):
-            self.drift = Drift(answerer)
+        if isinstance(model, QAHeadModel) and has_cosines and not (model.encoder_is_frozen or self.prepared.is_trial):
+            self.drift = Drift(model, answerer)
         self.rows = dict(self.unnamed_rows)
         # The first rank's, as other hardware might choose otherwise.
         probes: dict[str, Probe] = gather_object(

@@ -3,13 +3,15 @@
 from statistics import fmean
 
 from datasets import Dataset
+from torch.nn import functional as F
 
 from ...data.tokens import read_rows
 from ...modeling.answering import Answerer
-from ...modeling.configuration import COSINE_CENTRE
+from ...modeling.configuration import COSINE_CENTRE, CROWDED_COSINE
 from ...modeling.encoder.encoding import encode
 from ...modeling.heads.sentence import QUESTION_HEAD, meanings
 from ...modeling.qa_head_model import QAHeadModel
+from ..word_salad import sampled_features
 
 _SAMPLE = 16
 
@@ -21,7 +23,8 @@ def centre_question_head(model: QAHeadModel, features: dict[str, Dataset]) -> No
     asked = [task for name in features if model.head_key(task := model.tasks[name]) == QUESTION_HEAD]
     if not model.shares_text or not asked or model.is_trained(asked[0]):
         return
-    with Answerer(model, "fp32").running():
+    answerer = Answerer(model, "fp32")
+    with answerer.running():
         cosines = []
         for task in asked:
             sequences = model.sequences(task, read_rows(features[task.name], slice(_SAMPLE)))[0][:_SAMPLE]
@@ -29,4 +32,8 @@ def centre_question_head(model: QAHeadModel, features: dict[str, Dataset]) -> No
             questions = model.encode_questions(task, asked=range(min(_SAMPLE, len(model.questions(task)))))
             cosines.append((meanings(texts) @ meanings(questions).T).mean().item())
     # Never lowered: a "no" to most questions is right for an encoder that already tells unrelated texts apart.
-    model.head_of(asked[0]).centre = model.config.cosine_centre = max(COSINE_CENTRE, fmean(cosines))
+    model.scorer.centre = model.config.cosine_centre = max(COSINE_CENTRE, fmean(cosines))
+    if model.scorer.centre > CROWDED_COSINE and not model.config.has_correction:
+        # New questions have nothing but the cosine, so they go without the direction that all features share.
+        shared = F.normalize(sampled_features(answerer).mean(0), dim=0)
+        model.add_correction(-shared.outer(shared))

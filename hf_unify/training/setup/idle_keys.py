@@ -59,7 +59,8 @@ def require_run_keys_used(args: UnifyTrainingArguments, tasks: list[Task], layou
             not all(kind.reads_tokens for kind in kinds),
             ["head_dropout", "head_layers", "pooling", "text_prefix"],
         ),
-        "the shared question layout": (layout == "shared", ["max_questions"]),
+        "the shared question layout": (layout == "shared", ["max_questions", "zero_shot"]),
+        "an encoder that trains": (not args.freeze_encoder, ["zero_shot"]),
         "freeze_encoder": (args.freeze_encoder, ["cache_features"]),
         "mixing: proportional": (args.mixing == "proportional", ["mixing_temperature"]),
     }

@@ -76,6 +76,8 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     trained_before = list(old.trained_tasks) if old is not None else []
     before = old and old.config
     seen = set() if args.fresh_heads else {*trained_before} - {*getattr(before, "unseen_tasks", ())}
+    # A run that only evaluates must give an older checkpoint's own answers.
+    tells_new_questions = bool(prepared.shares) or getattr(before, "tells_new_questions", True)
     if (
         old is not None
         and type(old) is prepared.model_class
@@ -89,10 +91,11 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     else:
         model = _rebuilt(args, prepared, tasks, old)
     if isinstance(model, QAHeadModel):
+        model.config.tells_new_questions, model.trains_zero_shot = tells_new_questions, args.zero_shot
         seen &= model.trained_tasks.keys()
-        model.config.unseen_tasks = [key for key in model.tasks if key not in seen and key not in prepared.shares]
-        # A run that only evaluates must give an older checkpoint's own answers.
-        model.config.tells_new_questions = bool(prepared.shares) or getattr(before, "tells_new_questions", True)
+        model.is_only_zero_shot = not seen
+        seen = seen - {*prepared.shares} if args.zero_shot else seen | {*prepared.shares}
+        model.config.unseen_tasks = [key for key in model.tasks if key not in seen]
         centre_question_head(model, prepared.split("train"))
     for key in prepared.continued:
         if model.is_trained(model.tasks[key]):

@@ -1,9 +1,13 @@
 """Made-up texts of common words. They reach what the encoder knows beyond a task's own few texts."""
 
 import numpy as np
+import torch
 from transformers import PreTrainedTokenizerBase
 
+from ..modeling.answering import Answerer
+
 _LENGTHS = (3, 12)
+_SAMPLED_TEXTS, _LONGEST = 300, 32
 
 
 def common_words(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
@@ -17,3 +21,11 @@ def word_salad(words: np.ndarray, count: int, random: np.random.Generator) -> li
     """`count` texts as token ids. The earlier of the `words` come more often."""
     ranks = (random.random(random.integers(*_LENGTHS)) ** 2 * len(words) for _ in range(count))
     return [words[own.astype(int)].tolist() for own in ranks]
+
+
+def sampled_features(answerer: Answerer) -> torch.Tensor:
+    """(tokens, width), always of the same texts."""
+    model = answerer.model
+    texts = word_salad(common_words(model.tokenizer), _SAMPLED_TEXTS, np.random.default_rng(0))
+    sequences = [model.featurizer.join(None, ids, None, _LONGEST) for ids in texts]
+    return torch.cat(answerer.token_features(sequences)).to(model.device)
