@@ -5,7 +5,7 @@ architecture: qa_head
 zero_shot: true
 output_dir: runs/general_questions
 num_train_epochs: 1
-learning_rate: 7e-5
+learning_rate: 1e-4
 max_seq_length: 64
 max_questions: 32
 max_eval_samples: 500
@@ -15,21 +15,21 @@ tasks:
     train_file: huffpost/train.csv
     text_columns: [text]
     label_column: label
-    max_train_samples: 24000
+    max_train_samples: 12000
     question: &about ["Is it about {label}?", "Is the topic {label}?", "Does this text concern {label}?", "{label}"]
   trivia:
     kind: classification
     train_file: trivia/all.jsonl
     text_columns: [question]
     label_column: topic
-    max_train_samples: 6000
+    max_train_samples: 4000
     question: *about
   article:
     kind: classification
     train_file: squad2/by_article/train.json
     text_columns: [question]
     label_column: title
-    max_train_samples: 4000
+    max_train_samples: 2000
     question: *about
   request:
     kind: multi_label
@@ -41,7 +41,7 @@ tasks:
     kind: multi_label
     train_file: goemotions/train.tsv
     column_names: [text, labels, id]
-    max_train_samples: 28000
+    max_train_samples: 16000
     question: ["Does it express {label}?", "Does the writer feel {label}?", "Is the sentiment {label}?", "{label}"]
     labels: [
       admiration, amusement, anger, annoyance, approval, caring, confusion, curiosity, desire, disappointment,

@@ -88,7 +88,7 @@ class QAHeadConfig(UnifyConfig):
     question_layout: str = "shared"
     # Whether the shared layout answers a question that it was not trained on by the cosine alone. Not before format 4.
     tells_new_questions: bool = False
-    # Tasks that have been asked, and never trained.
+    # Tasks that the cosine alone answers, since they were only asked, or trained with `zero_shot`.
     unseen_tasks: list[str] = field(default_factory=list)
     # Whether a trained question gets the cosine also where it has no labels, or reads pairs. So before format 5.
     always_adds_cosine: bool = True

@@ -163,7 +163,7 @@ class QAHeadModel(ModelWithPipelines):
         """`phrasing` picks the wording. `asked` lists the labels to ask about; the others get a logit of no weight."""
         if not self.shares_text or kind_of(task).reads_tokens:
             return super().logits(task, tokens, encode)
-        if self.training and kind_of(task).has_label_outputs:
+        if self.training and kind_of(task).has_label_outputs and not self.trains_zero_shot:
             return self.score(task, encode(self.encoder, tokens, "summary"), **question_inputs)
         asked = question_inputs.get("asked")
         question_tokens, focus = self._padded(self._asked(task, question_inputs.get("phrasing", 0), asked))

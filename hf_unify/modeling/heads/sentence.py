@@ -101,7 +101,8 @@ class QuestionScorer(nn.Module):
         if familiar is None:
             return logits
         cosines = meanings(self.corrected(texts)) @ meanings(self.corrected(questions)).T
-        return logits.where(familiar, cosine_logits(cosines))
+        # In zero-shot training the bias takes up how common a label is, which the cosine should not learn.
+        return logits.where(familiar, cosine_logits(cosines) + (weights[:, 0] if self.training else 0))
 
 
 def cosine_logits(cosines: Any, centre: float = COSINE_CENTRE) -> Any:

@@ -37,9 +37,8 @@ _DAMPING = 0.01
 
 def takes_probe(model: UnifyModel, task: ResolvedTask, prepared: Preparation) -> bool:
     """Whether the task's head is new, and linear in a feature of the text alone."""
-    kind, is_new = kind_of(task), not model.is_trained(task)
-    if isinstance(model, QAHeadModel):
-        is_new = (is_new or model.is_only_zero_shot) and not model.trains_zero_shot
+    kind = kind_of(task)
+    is_new = not model.is_trained(task) or (isinstance(model, QAHeadModel) and model.is_only_zero_shot)
     if not (isinstance(kind, SentenceKind) and kind.takes_probe and is_new) or task.name in prepared.continued:
         return False
     is_linear = not model.config.head_layers and not task.head_options
@@ -90,7 +89,11 @@ def _probe(answerer: Answerer, task: ResolvedTask, rows: Dataset, folds: np.ndar
         names = pooled(torch.cat(named).float().cpu(), model.config.pooling).unflatten(0, (-1, label_count)).mean(0)
     if folds is None or not is_affordable:
         folds = np.full(len(chosen), -1) if names is None else random.permutation(len(chosen)) % FOLDS
-    return solve_probe(kind, pooled(features, model.config.pooling), targets, folds, names, offsets, weights)
+    inputs = pooled(features, model.config.pooling)
+    if isinstance(model, QAHeadModel) and model.trains_zero_shot:
+        # Such a run uses only the biases. From zero, they would leave the encoder to push every label away.
+        inputs = torch.zeros_like(inputs)
+    return solve_probe(kind, inputs, targets, folds, names, offsets, weights)
 
 
 def scores_by_probe(model: UnifyModel, task: ResolvedTask, prepared: Preparation) -> bool:

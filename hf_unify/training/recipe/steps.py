@@ -116,7 +116,12 @@ class Recipe:
     @property
     def scores_by_probe(self) -> bool:
         """Whether probes stand in for trial models. Whoever sets a run's rate or length wants to see what those do."""
-        is_default = self.is_on and self._has_default_length and {"folds", "learning_rate"} <= self.args.left_open
+        is_default = (
+            self.is_on
+            and not self.args.zero_shot
+            and self._has_default_length
+            and {"folds", "learning_rate"} <= self.args.left_open
+        )
         tasks = (self.model.tasks[name] for name in self.prepared.folded)
         return (
             is_default

@@ -74,10 +74,7 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     tasks = {task: data.task for task, data in prepared.data.items() if not data.task.scored_as}
     old = given or (load_model(name, **args.hub_options).float() if start.is_ours or prepared.continued else None)
     trained_before = list(old.trained_tasks) if old is not None else []
-    before = old and old.config
-    seen = set() if args.fresh_heads else {*trained_before} - {*getattr(before, "unseen_tasks", ())}
-    # A run that only evaluates must give an older checkpoint's own answers.
-    tells_new_questions = bool(prepared.shares) or getattr(before, "tells_new_questions", True)
+    seen = set() if args.fresh_heads or old is None else {*trained_before} - {*getattr(old.config, "unseen_tasks", ())}
     if (
         old is not None
         and type(old) is prepared.model_class
@@ -91,11 +88,10 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
     else:
         model = _rebuilt(args, prepared, tasks, old)
     if isinstance(model, QAHeadModel):
-        model.config.tells_new_questions, model.trains_zero_shot = tells_new_questions, args.zero_shot
-        seen &= model.trained_tasks.keys()
-        model.is_only_zero_shot = not seen
-        seen = seen - {*prepared.shares} if args.zero_shot else seen | {*prepared.shares}
-        model.config.unseen_tasks = [key for key in model.tasks if key not in seen]
+        # A run that only evaluates must give an older checkpoint's own answers.
+        tells_new_questions = old is None or getattr(old.config, "tells_new_questions", True)
+        model.config.tells_new_questions = bool(prepared.shares) or tells_new_questions
+        _settle_questions(model, seen & model.trained_tasks.keys(), {*prepared.shares}, args.zero_shot)
         centre_question_head(model, prepared.split("train"))
     for key in prepared.continued:
         if model.is_trained(model.tasks[key]):
@@ -107,6 +103,13 @@ def _with_heads(args: UnifyTrainingArguments, prepared: Preparation, given: Unif
             "The new model has no head for the checkpoint's %s, since these settings change the heads.", listing(lost)
         )
     return model
+
+
+def _settle_questions(model: QAHeadModel, seen: set[str], training: set[str], zero_shot: bool) -> None:
+    """Says which tasks get the learnt score. `seen` are those that got it before this run."""
+    model.trains_zero_shot, model.is_only_zero_shot = zero_shot, not seen
+    seen = seen - training if zero_shot else seen | training
+    model.config.unseen_tasks = [name for name in model.tasks if name not in seen]
 
 
 def _rebuilt(
