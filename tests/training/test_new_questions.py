@@ -10,7 +10,7 @@ import torch
 from scipy.special import logit
 from transformers import AutoModel
 
-from hf_unify import Predictor
+from hf_unify import Predictor, QAHeadModel
 from hf_unify.modeling.heads.sentence import QUESTION_HEAD
 from tests import tiny
 from tests.hub.answers import close_to
@@ -159,3 +159,19 @@ def test_new_questions_ignore_what_all_of_an_encoders_features_share(cli, write_
     corrected = new_logits(predictor)
     predictor.model.scorer.correction = None
     assert np.ptp(corrected) > 5 * np.ptp(new_logits(predictor))
+
+
+def test_labels_are_encoded_without_dropout_and_still_get_a_gradient(encoder_folder):
+    topic = tiny.sentence_tasks()[0]
+    model = QAHeadModel.from_encoder(encoder_folder(dropout=0.3), [topic]).train()
+    first, second = (model.encode_questions(model.tasks["topic"]) for _ in range(2))
+
+    assert torch.equal(first, second) and first.requires_grad
+    assert all(module.training for module in model.modules())
+
+
+@pytest.mark.parametrize(("tasks", "rate"), [(["topic", "match"], 2e-4), (["topic", "where"], 2e-3)])
+def test_the_bilinear_head_alone_gets_a_lower_rate(cli, write_config, tmp_path, caplog, tasks, rate):
+    config = write_config(tmp_path, tasks, architecture="qa_head", learning_rate=1e-4, max_steps=1)
+    assert cli("train", config).status == 0
+    assert f"(heads {rate:g})" in caplog.text

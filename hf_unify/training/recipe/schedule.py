@@ -33,6 +33,7 @@ def choose_schedule(
     fewest_rows: int,
     has_head_start: bool,
     freezes_layers: bool,
+    is_bilinear: bool,
     batches: Callable[[], int],
 ) -> None:
     """Fills `args`. `fewest_rows` are those of the smallest task, and `batches` counts those of an epoch.
@@ -48,7 +49,9 @@ def choose_schedule(
             factor = 3 if hidden_size <= 512 else 2
         args.learning_rate = 1e-3 if args.freeze_encoder else round(by_width * factor, 12)
     if args.head_learning_rate is None:
-        faster = max(args.learning_rate, min(20 * args.learning_rate, 5e-4 if has_head_start else 2e-3))
+        # A step moves both factors of a bilinear head, and so moves its logits many times as far as a linear one's.
+        most = 5e-4 if has_head_start else 2e-4 if is_bilinear else 2e-3
+        faster = max(args.learning_rate, min(20 * args.learning_rate, most))
         args.head_learning_rate = args.learning_rate if args.freeze_encoder else faster
     if args.num_train_epochs is not None:
         return

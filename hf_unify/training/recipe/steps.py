@@ -77,8 +77,12 @@ class Recipe:
         rows = sum(map(len, self.rows.values()))
         if self.is_on and "per_device_train_batch_size" in self.args.left_open and rows:
             self.args.per_device_train_batch_size = min(map(self._batch_size, self.rows))
-        width = self.model.encoder.config.hidden_size
-        choose_schedule(self.args, width, rows, self.fewest_rows, self.has_head_start, self.freezes_layers, batches)
+        model = self.model
+        width, heads = model.encoder.config.hidden_size, {model.head_key(model.tasks[name]) for name in self.rows}
+        is_bilinear = self.is_on and model.shares_text and heads == {QUESTION_HEAD}
+        choose_schedule(
+            self.args, width, rows, self.fewest_rows, self.has_head_start, self.freezes_layers, is_bilinear, batches
+        )
 
     def _batch_size(self, name: str) -> int:
         task, lengths = self.model.tasks[name], column(self.rows[name], "length").to_numpy()
