@@ -36,7 +36,8 @@ class QAHeadModel(ModelWithPipelines):
 
     @classmethod
     def from_encoder(cls, *args: Any, **options: Any) -> Self:
-        return super().from_encoder(*args, **{"tells_new_questions": True, "always_adds_cosine": False} | options)
+        newest: dict[str, Any] = {"tells_new_questions": True, "always_adds_cosine": False}
+        return super().from_encoder(*args, **newest | options)
 
     @property
     def shares_text(self) -> bool:  # type: ignore[override]
