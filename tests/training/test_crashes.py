@@ -197,7 +197,9 @@ def test_the_best_checkpoint_is_kept_with_every_tensor(train, out, monkeypatch):
     assert checkpoint_steps(out) == [6, 9]
     assert_same_weights(weights(out), weights(out / "checkpoint-6"))
     last = weights(out / "checkpoint-9")
-    assert all(not torch.equal(tensor, last[name]) for name, tensor in weights(out).items() if tensor.ndim == 2)
+    unchanged = [name for name, tensor in weights(out).items() if tensor.ndim == 2 and torch.equal(tensor, last[name])]
+    # No step trains this one.
+    assert unchanged == ["heads.question.correction"]
 
 
 def test_a_head_that_the_best_checkpoint_had_not_reached_stays_marked_untrained(train, out, monkeypatch):

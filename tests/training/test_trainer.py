@@ -54,10 +54,10 @@ def test_every_weight_moves_and_losses_are_logged_by_task(make_trainer, options)
     trainer = make_trainer(tiny.sentence_tasks(), logging_steps=8, weight_decay=0, bf16=None, **options)
     before = weights(trainer)
     trainer.train()
+    parameters = dict(trainer.unify_model.named_parameters())
+    unmoved = [name for name, now in weights(trainer).items() if name in parameters and torch.equal(now, before[name])]
     # A softmax ignores what the key bias adds to every score.
-    assert [
-        name for name, now in weights(trainer).items() if torch.equal(now, before[name]) and "key.bias" not in name
-    ] == []
+    assert [name for name in unmoved if "key.bias" not in name] == []
     assert {"loss", "topic_loss", "mood_loss", "tags_loss", "match_loss"} <= trainer.state.log_history[0].keys()
     assert trainer.evaluate()["eval_overall"] == pytest.approx(trainer.final_metrics["eval_overall"])
 
