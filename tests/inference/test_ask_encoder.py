@@ -19,7 +19,7 @@ def scores_of(records):
 
 def test_the_head_answers_by_the_cosine_alone(sentence_encoder, monkeypatch):
     # A random encoder's vectors are all alike.
-    monkeypatch.setattr(plain_encoder, "_CROWDED", 1.0)
+    monkeypatch.setattr(plain_encoder, "CROWDED_COSINE", 1.0)
     predictor = Predictor.from_pretrained(sentence_encoder, precision="fp32")
     encoder, tokenizer = AutoModel.from_pretrained(sentence_encoder), AutoTokenizer.from_pretrained(sentence_encoder)
     with torch.no_grad():
@@ -35,7 +35,7 @@ def test_the_head_answers_by_the_cosine_alone(sentence_encoder, monkeypatch):
 def test_any_other_sentence_encoder_answers_by_its_own_vectors(encoder_folder, tmp_path, monkeypatch, reading):
     library = pytest.importorskip("sentence_transformers")
     modules = pytest.importorskip("sentence_transformers.sentence_transformer.modules")
-    monkeypatch.setattr(plain_encoder, "_CROWDED", 0.0 if reading == "crowded" else 1.0)
+    monkeypatch.setattr(plain_encoder, "CROWDED_COSINE", 0.0 if reading == "crowded" else 1.0)
     monkeypatch.setattr(plain_encoder, "_TEXTS_AT_ONCE", 2)
     later = [modules.Pooling(32, "cls" if reading == "cls" else "mean"), *[modules.Dense(32, 8)] * (reading == "dense")]
     prompt = "what: " * (reading == "prompt")
