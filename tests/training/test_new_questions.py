@@ -175,3 +175,10 @@ def test_the_bilinear_head_alone_gets_a_lower_rate(cli, write_config, tmp_path, 
     config = write_config(tmp_path, tasks, architecture="qa_head", learning_rate=1e-4, max_steps=1)
     assert cli("train", config).status == 0
     assert f"(heads {rate:g})" in caplog.text
+
+
+@pytest.mark.parametrize("change", [{"head_layers": 1}, {"pooling": "cls"}])
+def test_a_new_question_head_takes_nothing_from_the_one_it_replaces(cli, write_config, tmp_path, change):
+    start = shutil.copytree(FORMAT_3.parents[1] / "format_4/shared", tmp_path / "start")
+    assert cli("train", write_config(tmp_path, ["topic"], model_name_or_path=str(start), **change)).status == 0
+    assert json.loads((tmp_path / "out/config.json").read_text())["always_adds_cosine"] is False

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from transformers import set_seed
 
@@ -10,6 +11,7 @@ from ...fast import speed_up
 from ...modeling.base_model import UnifyModel
 from ...modeling.configuration import FORMAT_VERSION
 from ...modeling.errors import UsageError, listing
+from ...modeling.heads.sentence import QUESTION_HEAD
 from ...modeling.kinds.table import kind_of
 from ...modeling.loading import load_encoder, public_name, release_weight_files
 from ...modeling.models import load_model
@@ -112,6 +114,14 @@ def _settle_questions(model: QAHeadModel, seen: set[str], training: set[str], ze
     model.config.unseen_tasks = [name for name in model.tasks if name not in seen]
 
 
+def _question_head_form(old: UnifyModel, prepared: Preparation) -> dict[str, Any]:
+    """Nothing where the old head's weights will not fit, as the head is then a new one."""
+    shape = prepared.options.keys() & {"pooling", "head_layers", "question_layout"}
+    fits = all(prepared.options[key] == getattr(old.config, key) for key in shape)
+    is_carried = fits and QUESTION_HEAD not in old.config.untrained_heads
+    return {key: getattr(old.config, key) for key in _QUESTION_HEAD_FORM} if is_carried else {}
+
+
 def _rebuilt(
     args: UnifyTrainingArguments, prepared: Preparation, tasks: dict[str, Task], old: UnifyModel | None
 ) -> UnifyModel:
@@ -122,7 +132,7 @@ def _rebuilt(
         key: task for key, task in start.tasks.items() if keeps_tasks and (not switches or kind_of(task).reads_tokens)
     }
     keeps_question_head = keeps_tasks and isinstance(old, QAHeadModel) and prepared.model_class is QAHeadModel
-    head_form = {key: getattr(old.config, key) for key in _QUESTION_HEAD_FORM} if old and keeps_question_head else {}
+    head_form = _question_head_form(old, prepared) if old and keeps_question_head else {}
     model = prepared.model_class.from_encoder(
         load_encoder(name, args.hub_options) if old is None else old.encoder,
         (kept | tasks).values(),
