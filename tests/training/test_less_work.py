@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from transformers import TrainerCallback
+from transformers import AutoModel, TrainerCallback
 
 from hf_unify import Source, Task, UnifyTrainer, UnifyTrainingArguments, UsageError
 from hf_unify.training.batching.shared_rows import row_groups
-from hf_unify.training.recipe.freezing import LayerFreezing
+from hf_unify.training.recipe.freezing import LayerFreezing, weights_by_depth
 from tests import tiny
 from tests.kinds.samples import tagged_rows
 
@@ -176,6 +176,15 @@ def test_a_resume_among_frozen_layers_ends_with_the_same_weights(make, deep, tmp
         torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
     first, last = ((tmp_path / f"out/checkpoint-{step}/optimizer.pt").stat().st_size for step in (2, 8))
     assert last < first / 3
+
+
+@pytest.mark.parametrize("family", ["bert", "mpnet", "deberta-v2"])
+def test_no_backward_pass_reaches_a_frozen_layer(tmp_path, family):
+    encoder = AutoModel.from_pretrained(tiny.save_encoder(tmp_path, family, num_hidden_layers=4))
+    for weight in weights_by_depth(encoder)[0]:
+        weight.requires_grad_(False)
+    states = encoder(input_ids=torch.tensor([[5, 6, 7]]), output_hidden_states=True).hidden_states
+    assert [state.requires_grad for state in states] == [False, False, True, True, True]
 
 
 def test_freezing_is_refused_where_it_would_do_nothing(make):

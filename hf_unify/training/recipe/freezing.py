@@ -15,11 +15,19 @@ _FEWEST_LAYERS = 4
 def weights_by_depth(encoder: PreTrainedModel) -> list[list[nn.Parameter]]:
     """Each layer's weights, the first with the embeddings. Empty unless the encoder is a deep stack of layers."""
     count = getattr(encoder.config, "num_hidden_layers", 0)
-    stacks = [module for module in encoder.modules() if isinstance(module, nn.ModuleList) and len(module) == count]
+    stacks = [
+        (owner, part)
+        for owner in encoder.modules()
+        for part in owner.children()
+        if isinstance(part, nn.ModuleList) and len(part) == count
+    ]
     if len(stacks) != 1 or count < _FEWEST_LAYERS or not hasattr(encoder, "embeddings"):
         return []
-    first, *others = (list(layer.parameters()) for layer in stacks[0])
-    return [[*encoder.embeddings.parameters(), *first], *others]
+    owner, stack = stacks[0]
+    # Every layer reads DeBERTa's and MPNet's relative positions, so training those would need the whole backward pass.
+    beside = [] if owner is encoder else [part for part in owner.children() if part is not stack]
+    first, *others = stack
+    return [list(part.parameters()) for part in (nn.ModuleList([encoder.embeddings, *beside, first]), *others)]
 
 
 class LayerFreezing(TrainerCallback):
