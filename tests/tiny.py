@@ -13,7 +13,16 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 from hf_unify import Task
 
 PACKED_FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "electra", "albert", "modernbert")
+# To attention itself. DeBERTa's leaner layers have their own way round the padding.
 PADDED_FAMILIES = ("mpnet", "deberta-v2")
+DEBERTA_V3 = {
+    "relative_attention": True,
+    "pos_att_type": ["p2c", "c2p"],
+    "share_att_key": True,
+    "position_buckets": 16,
+    "norm_rel_ebd": "layer_norm",
+    "position_biased_input": False,
+}
 
 TOPICS = {
     "food": ["soup", "bread", "cheese"],
@@ -91,7 +100,7 @@ def encoder_config(family, tokenizer, dropout=0.0, **options):
         "roberta": {"type_vocab_size": 1},
         "xlm-roberta": {"type_vocab_size": 1},
         "modernbert": {"local_attention": 8, "global_attn_every_n_layers": 2, "cls_token_id": 0, "sep_token_id": 2},
-        "deberta-v2": {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 32},
+        "deberta-v2": DEBERTA_V3 | {"pooler_hidden_size": 32},
     }.get(family, {})
     ids = {
         "vocab_size": len(tokenizer),

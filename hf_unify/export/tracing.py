@@ -13,8 +13,9 @@ from torch.nn import functional as F
 from transformers import PreTrainedModel
 
 from ..inference.exported_encoder import PLACES, graph_inputs
-from ..modeling.encoder.bert_layers import FusedForward, fuse_layers
+from ..modeling.encoder.bert_layers import FusedForward
 from ..modeling.encoder.encoding import Tokens, encoder_inputs, first_position, packs
+from ..modeling.encoder.fusing import fuse_layers
 from ..modeling.encoder.packing import MASKED, window_bias
 from ..modeling.errors import UsageError, first_line
 from .operators import OPSET, extra_operators

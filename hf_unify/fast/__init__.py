@@ -2,7 +2,7 @@
 
 from transformers import PreTrainedModel
 
-from ..modeling.encoder.bert_layers import fuse_layers
+from ..modeling.encoder.fusing import fuse_layers
 from .dropout import replace_dropout
 
 

@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 
 from ..modeling.answering import Answerer
 from ..modeling.base_model import UnifyModel, longest_input
-from ..modeling.encoder.bert_layers import fuse_layers
+from ..modeling.encoder.fusing import fuse_layers
 from ..modeling.errors import UsageError, first_line, listing, require_choice
 from ..modeling.inputs import input_rows, split_inputs
 from ..modeling.kinds.base import Record

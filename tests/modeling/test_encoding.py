@@ -12,7 +12,7 @@ from hf_unify import MultiHeadModel, Task
 from hf_unify.fast import speed_up
 from hf_unify.modeling.encoder.encoding import Tokens, encode, packs, read
 from hf_unify.modeling.encoder.packing import Packing, rounded_size
-from tests.tiny import PACKED_FAMILIES, PADDED_FAMILIES, sentence_rows
+from tests.tiny import PACKED_FAMILIES, PADDED_FAMILIES, save_encoder, sentence_rows
 
 
 def load(encoder_folder, family, fused):
@@ -45,6 +45,31 @@ def test_outputs_and_gradients_equal_the_stock_encoders(encoder_folder, family, 
     (theirs * direction).sum().backward()
     for name, parameter in model.encoder.named_parameters():
         torch.testing.assert_close(parameter.grad, stock.get_parameter(name).grad, atol=1e-4, rtol=0, msg=name)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_unpadded"),
+    [
+        ({}, True),
+        ({"position_buckets": -1, "max_relative_positions": 5, "position_biased_input": True}, True),
+        ({"share_att_key": False}, False),
+        ({"pos_att_type": ["c2p"]}, False),
+        ({"conv_kernel_size": 3}, False),
+        ({"relative_attention": False}, False),
+    ],
+)
+def test_deberta_skips_its_padding_where_that_gives_the_same(tmp_path, options, is_unpadded):
+    model, stock = load(lambda family: save_encoder(tmp_path, family, **options), "deberta-v2", fused=True)
+    batch, seen = padded_pairs(model), []
+    real = batch["attention_mask"].bool()
+    model.encoder.encoder.layer[0].output.LayerNorm.register_forward_hook(lambda *call: seen.append(call[2]))
+    with torch.no_grad():
+        torch.testing.assert_close(model.encoder(**batch)[0][real], stock(**batch)[0][real], atol=1e-4, rtol=0)
+        with torch.autocast("cpu", torch.bfloat16):
+            in_bf16 = model.encoder(**batch)[0][real].float()
+        torch.testing.assert_close(in_bf16, stock(**batch)[0][real], atol=0.1, rtol=0)
+    assert (seen[0].shape[:-1].numel() < real.numel() / 2) == is_unpadded
+    assert len(model.encoder(**batch, output_hidden_states=True).hidden_states) == 3
 
 
 @pytest.mark.parametrize("family", PACKED_FAMILIES)

@@ -5,7 +5,6 @@ predicting, keeps the weights cast and laid out as the CPU's kernels want them.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -57,7 +56,7 @@ _DISTILBERT = attrgetter(
     *("ffn.lin2", "ffn.dropout", "output_layer_norm"),
 )
 # The attribute that holds the stack of layers, and the way to a layer's parts.
-_FAMILIES = dict.fromkeys(("bert", "electra", "roberta", "xlm-roberta"), ("encoder", _BERT)) | {
+FAMILIES = dict.fromkeys(("bert", "electra", "roberta", "xlm-roberta"), ("encoder", _BERT)) | {
     "distilbert": ("transformer", _DISTILBERT)
 }
 
@@ -102,31 +101,45 @@ class FusedForward:
 
     def __init__(self, stack: Any, parts: Callable[[nn.Module], tuple[Any, ...]]) -> None:
         self.stack, self.parts = stack, parts
-        self.kept: dict[tuple[nn.Module, torch.dtype], tuple[Any, torch.Tensor, torch.Tensor]] = {}
+        # Fails now if a part is missing.
+        parts(stack.layer[0])
+        self.kept: dict[tuple[Sequence[nn.Module], torch.dtype], tuple[Any, torch.Tensor, torch.Tensor]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"kept": {}}
 
-    def __call__(self, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    def layers_for(self, device: str) -> tuple[list[Layer], torch.dtype]:
+        """The layers, or none if the stock ones must run; and the precision of their products."""
         if torch.is_grad_enabled():
             # A fused optimizer changes weights without a trace in their versions.
             self.kept.clear()
         layers = [Layer(*self.parts(layer)) for layer in self.stack.layer]
         adapted = not all(_is_plain(linear) for layer in layers for linear in layer.projections)
         recomputes = self.stack.training and any(layer.gradient_checkpointing for layer in self.stack.layer)
-        packing, device, stored = kwargs.get("packing"), hidden_states.device.type, layers[0].merge_norm.weight.dtype
+        stored = layers[0].merge_norm.weight.dtype
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else stored
-        if packing is None or adapted or recomputes or stored not in (dtype, torch.float32):
+        return [] if adapted or recomputes or stored not in (dtype, torch.float32) else layers, dtype
+
+    def __call__(self, hidden_states: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        packing, device = kwargs.get("packing"), hidden_states.device.type
+        layers, dtype = self.layers_for(device)
+        if packing is None or not layers:
             return type(self.stack).forward(self.stack, hidden_states, *args, **kwargs)
         # CUDA's autocast hands over fp32, also to weights in half precision.
-        hidden = hidden_states[0].to(stored)
+        hidden = hidden_states[0].to(layers[0].merge_norm.weight.dtype)
         with torch.autocast(device, enabled=False):
             for layer in layers:
                 hidden = self.run(layer, hidden, packing, dtype, packing.first_only and layer is layers[-1])
         return BaseModelOutputWithPastAndCrossAttentions(last_hidden_state=hidden[None])
 
     def run(
-        self, layer: Layer, hidden: torch.Tensor, packing: Packing, dtype: torch.dtype, first_only: bool
+        self,
+        layer: Layer,
+        hidden: torch.Tensor,
+        packing: Packing,
+        dtype: torch.dtype,
+        first_only: bool = False,
+        **attention: Any,
     ) -> torch.Tensor:
         """(tokens, width) to the same, or to (sequences, width). Only the products run in `dtype`."""
         # An export's stand-in for a Packing may read any tokens.
@@ -136,7 +149,9 @@ class FusedForward:
             qkv = self.project(hidden.to(dtype), layer.query, layer.key, layer.value)
             dropout = layer.attention_dropout
             rate = dropout.p if dropout.training else 0.0
-            attended = packing.attend(qkv.view(packing.size, 3, -1, layer.depth), layer.scale, dropout, rate)
+            attended = packing.attend(
+                qkv.view(packing.size, 3, -1, layer.depth), layer.scale, dropout, rate, **attention
+            )
             attended = attended[packing.first_index] if first_only else attended
         hidden = hidden[packing.first_index] if first_only else hidden
         merged = self.project(attended, layer.merge)
@@ -150,7 +165,7 @@ class FusedForward:
         if not _gains_from_layout(rows):
             output = F.linear(rows, _joined(weights, rows.dtype), _joined(biases, rows.dtype))
             return output if activation is None else activation(output)
-        key = linears[0], rows.dtype
+        key = linears, rows.dtype
         stamp = [(part.data_ptr(), part.is_inference() or part._version) for part in weights + biases]
         if key not in self.kept or self.kept[key][0] != stamp:
             laid_out = torch.ops.mkldnn._reorder_linear_weight(_joined(weights, rows.dtype), _USUAL_ROWS[rows.dtype])
@@ -164,15 +179,5 @@ class FusedForward:
 
 def layers_of(encoder: PreTrainedModel) -> list[Layer]:
     """Empty for an encoder outside the BERT family."""
-    attribute, parts = _FAMILIES.get(encoder.config.model_type, ("", _BERT))
+    attribute, parts = FAMILIES.get(encoder.config.model_type, ("", _BERT))
     return [Layer(*parts(layer)) for layer in getattr(encoder, attribute).layer] if attribute else []
-
-
-def fuse_layers(encoder: PreTrainedModel) -> None:
-    if encoder.config.model_type in _FAMILIES:
-        attribute, parts = _FAMILIES[encoder.config.model_type]
-        # A checkpoint's copy of this file may meet a later transformers, whose layers have other parts.
-        with suppress(AttributeError):
-            stack = getattr(encoder, attribute)
-            parts(stack.layer[0])
-            stack.forward = FusedForward(stack, parts)

@@ -83,6 +83,11 @@ class Packing:
         self._routes_by_shape: dict[tuple[int, int], tuple[_Route, _Route]] = {}
         self._biases: dict[tuple[int, torch.dtype, int | None], list[torch.Tensor]] = {}
 
+    @property
+    def longest(self) -> int:
+        """The most tokens that attention takes as one sequence, with their padding."""
+        return int(self._groups[0].shape[1])
+
     def pack(self, padded: torch.Tensor) -> torch.Tensor:
         """(rows, length) to (1, size)."""
         return padded.reshape(-1)[self.token_index][None]
@@ -99,8 +104,12 @@ class Packing:
         dropout: Callable[[torch.Tensor], torch.Tensor],
         dropout_rate: float,
         window: int | None = None,
+        position_scores: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] | None = None,
     ) -> torch.Tensor:
-        """Self-attention within each sequence: (size, 3, heads, depth) to (size, heads * depth)."""
+        """Self-attention within each sequence: (size, 3, heads, depth) to (size, heads * depth).
+
+        On a CPU, `position_scores` of a group's queries and keys are added to its scores.
+        """
         _, _, heads, depth = qkv.shape
         if qkv.is_cuda and qkv.dtype != torch.float32 and _has_varlen(qkv.device, depth):
             return self._attend_varlen(qkv, scale, dropout_rate, window)
@@ -111,7 +120,8 @@ class Packing:
             query, key, value = block.view(3, len(group), heads, -1, depth).unbind()
             if qkv.device.type == "cpu":
                 # At these sizes, two products beat the CPU's fused kernel, which also has no dropout.
-                scores = torch.baddbmm(bias.flatten(0, 1), query.flatten(0, 1), key.flatten(0, 1).mT, alpha=scale)
+                added = bias if position_scores is None else position_scores(query, key) + bias
+                scores = torch.baddbmm(added.flatten(0, 1), query.flatten(0, 1), key.flatten(0, 1).mT, alpha=scale)
                 output = dropout(scores.softmax(-1)) @ value.flatten(0, 1)
             else:
                 output = F.scaled_dot_product_attention(query, key, value, bias, dropout_rate, scale=scale)

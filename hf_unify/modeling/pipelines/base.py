@@ -9,7 +9,7 @@ from transformers import Pipeline
 
 from ..answering import Answerer
 from ..base_model import UnifyModel
-from ..encoder.bert_layers import fuse_layers
+from ..encoder.fusing import fuse_layers
 from ..errors import UsageError, listing, require_choice
 from ..kinds.base import Record
 from ..kinds.table import kind_of
