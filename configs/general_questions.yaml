@@ -3,6 +3,7 @@
 model_name_or_path: sentence-transformers/all-MiniLM-L6-v2
 architecture: qa_head
 zero_shot: true
+answers_file: trivia/all.jsonl
 output_dir: runs/general_questions
 num_train_epochs: 1
 learning_rate: 1e-4
@@ -15,38 +16,26 @@ tasks:
     train_file: huffpost/train.csv
     text_columns: [text]
     label_column: label
-    max_train_samples: 12000
+    max_train_samples: 8000
     question: &about ["Is it about {label}?", "Is the topic {label}?", "Does this text concern {label}?", "{label}"]
-  trivia:
-    kind: classification
-    train_file: trivia/all.jsonl
-    text_columns: [question]
-    label_column: topic
-    max_train_samples: 4000
-    question: *about
-  article:
-    kind: classification
-    train_file: squad2/by_article/train.json
-    text_columns: [question]
-    label_column: title
-    max_train_samples: 2000
-    question: *about
   request:
     kind: multi_label
     train_file: nlupp/banking.jsonl
     text_columns: [text]
     label_column: intents
     question: *about
-  emotion:
+  emotion: &emotion
     kind: multi_label
     train_file: goemotions/train.tsv
     column_names: [text, labels, id]
-    max_train_samples: 16000
+    max_train_samples: 12000
     question: ["Does it express {label}?", "Does the writer feel {label}?", "Is the sentiment {label}?", "{label}"]
     labels: [
       admiration, amusement, anger, annoyance, approval, caring, confusion, curiosity, desire, disappointment,
       disapproval, disgust, embarrassment, excitement, fear, gratitude, grief, joy, love, nervousness, optimism,
       pride, realization, relief, remorse, sadness, surprise, neutral]
+  polarity:
+    <<: *emotion
     # The grouping of GoEmotions' authors, which teaches these two words as well.
     label_descriptions: {
       admiration: positive, amusement: positive, approval: positive, caring: positive, desire: positive,

@@ -69,7 +69,7 @@ def _located(settings: Settings, folder: Path) -> Settings:
             return [*map(at, paths)]
         return str(folder / Path(paths).expanduser()) if isinstance(paths, str) else paths
 
-    located: Settings = {key: at(settings[key]) for key in FILE_KEYS if key in settings}
+    located: Settings = {key: at(settings[key]) for key in (*FILE_KEYS, "answers_file") if key in settings}
     name = settings.get("dataset_name")
     located |= {"dataset_name": str(folder / name)} if isinstance(name, str) and (folder / name).is_dir() else {}
     located |= (

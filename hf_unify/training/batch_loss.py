@@ -40,8 +40,8 @@ class BatchLoss:
             self.log.add(step, task.name, loss, counts=batch["weight"] > 0)
             # A regression's loss is in the unit of its scores, and would drown the hold on the old tasks.
             added = self.recipe.contrastive_loss(batch, read) + holding * loss.detach().clamp(min=1)
-            losses.append(batch["weight"] * (loss + added))
-        return sum(losses[1:], losses[0]), outputs[0]
+            losses.append(batch["weight"] * (self.recipe.loss_scale(task) * loss + added))
+        return sum(losses[1:], losses[0]) + inputs["share"] * self.recipe.matching_loss(inputs), outputs[0]
 
     def _with_choices(self, batch: dict[str, Any]) -> dict[str, Any]:
         """One task's batch, with the questions and windows that the model as it is now should train on."""

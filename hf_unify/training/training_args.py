@@ -72,6 +72,7 @@ class UnifyTrainingArguments(TrainingArguments):
     architecture: str | None = None
     question_layout: str | None = None
     zero_shot: bool = False
+    answers_file: str | None = None
     head_dropout: float | None = None
     head_layers: int | None = None
     fresh_heads: bool = False

@@ -88,6 +88,10 @@ class QuestionScorer(nn.Module):
     def corrected(self, features: torch.Tensor) -> torch.Tensor:
         return features if self.correction is None else features + features @ self.correction
 
+    def corrected_similarities(self, texts: torch.Tensor, questions: torch.Tensor) -> torch.Tensor:
+        """A new question's logits."""
+        return cosine_logits(meanings(self.corrected(texts)) @ meanings(self.corrected(questions)).T)
+
     def forward(
         self, texts: torch.Tensor, questions: torch.Tensor, adds_cosine: bool, familiar: torch.Tensor | None = None
     ) -> torch.Tensor:
@@ -100,9 +104,10 @@ class QuestionScorer(nn.Module):
         logits = logits + self.similarities(texts, questions) if adds_cosine else logits
         if familiar is None:
             return logits
-        cosines = meanings(self.corrected(texts)) @ meanings(self.corrected(questions)).T
         # In zero-shot training the bias takes up how common a label is, which the cosine should not learn.
-        return logits.where(familiar, cosine_logits(cosines) + (weights[:, 0] if self.training else 0))
+        return logits.where(
+            familiar, self.corrected_similarities(texts, questions) + (weights[:, 0] if self.training else 0)
+        )
 
 
 def cosine_logits(cosines: Any, centre: float = COSINE_CENTRE) -> Any:

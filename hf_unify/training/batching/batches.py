@@ -41,7 +41,7 @@ class TaskBatches(torch.utils.data.Dataset[dict[str, Any]]):
             for first, share in plan.update_shares.items()
             for name, weight in self.groups[first].weights.items()
         )
-        return batches[0] | {"update_weight": update_weight, "others": batches[1:]}
+        return batches[0] | {"update_weight": update_weight, "share": plan.weight, "others": batches[1:]}
 
     def _of_task(self, task: ResolvedTask, numbers: np.ndarray, seed: int) -> dict[str, Any]:
         kind, rows = kind_of(task), read_rows(self.tokens[task.name], numbers.tolist())

@@ -13,7 +13,10 @@ from ...modeling.text.featurizer import Joined
 
 # As many as a probe reads, which for a wide encoder is 64 MB.
 _KEPT_SEQUENCES = 8192
-_FOR_THE_TRAINER = {"weight", "update_weight", "row_weights", "seed", "rows", "host_labels", "sequences", "others"}
+_FOR_THE_TRAINER = {
+    *("weight", "update_weight", "share", "row_weights"),
+    *("seed", "rows", "host_labels", "sequences", "others"),
+}
 
 _Sequence = tuple[tuple[int, ...], int]
 

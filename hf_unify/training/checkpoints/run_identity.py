@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ...data.cache import fingerprint
 from ...modeling.base_model import UnifyModel
 from ...modeling.errors import UsageError
 from ..setup.frozen_features import encoder_identity
@@ -44,6 +45,8 @@ def run_identity(args: UnifyTrainingArguments, prepared: Preparation, model: Uni
     run |= {f"the model's {name}": getattr(model.config, name, None) for name in _OF_THE_MODEL}
     run |= {f"the encoder's {name}": getattr(model.encoder.config, name, None) for name in _OF_THE_ENCODER}
     run["the tokenizer's hash"] = str(model.featurizer.identity)[:8]
+    if prepared.answers:
+        run["the hash of answers_file"] = fingerprint(prepared.answers)[:8]
     if args.lora_rank or args.freeze_encoder:
         # Adapters and cached features sit on the weights that this run loaded, not on the checkpoint's.
         run["the hash of the encoder's weights"] = encoder_identity(model.encoder)[:8]

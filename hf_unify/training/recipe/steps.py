@@ -18,6 +18,7 @@ from ...modeling.base_model import UnifyModel
 from ...modeling.encoder.precision import autocast, to_device
 from ...modeling.errors import listing
 from ...modeling.heads.sentence import QUESTION_HEAD, pooled
+from ...modeling.kinds.sentence.multi_label import MultiLabel
 from ...modeling.kinds.table import kind_of
 from ...modeling.kinds.tagging.kind import Tagging
 from ...modeling.qa_head_model import QAHeadModel
@@ -30,6 +31,7 @@ from .drift import Drift
 from .freezing import weights_by_depth
 from .head_start import name_rows, scores_by_probe, start_heads, takes_probe
 from .holding import HeldTasks, moved_tasks
+from .matching import Matching, matching_for
 from .passages import key_passages
 from .probe import Probe
 from .schedule import MANY_ROWS, batch_size_for, choose_schedule
@@ -68,6 +70,7 @@ class Recipe:
         self.moved_tasks = moved_tasks(model, list(self.rows))
         self.held_tasks: HeldTasks | None = None
         self.drift: Drift | None = None
+        self.matching: Matching | None = None
 
     @property
     def groups(self) -> dict[str, RowGroup]:
@@ -147,6 +150,8 @@ class Recipe:
         has_cosines = model.shares_text and model.config.pooling == "mean"
         if isinstance(model, QAHeadModel) and has_cosines and not (model.encoder_is_frozen or self.prepared.is_trial):
             self.drift = Drift(model, answerer)
+        if isinstance(model, QAHeadModel) and model.trains_zero_shot:
+            self.matching = matching_for(model, self.prepared)
         self.rows = dict(self.unnamed_rows)
         # The first rank's, as other hardware might choose otherwise.
         probes: dict[str, Probe] = gather_object(
@@ -219,6 +224,14 @@ class Recipe:
             features = torch.stack([windows.mean(0) for windows in features.split(parts)])
         labels = to_device(batch["host_labels"], self.args.device)
         return weight * contrastive_loss(pooled(features, "mean"), labels, batch["row_weights"])
+
+    def loss_scale(self, task: ResolvedTask) -> int:
+        """The mean over many labels, of which few apply, is so small that the matching would drown it."""
+        return len(task.labels) if self.matching and isinstance(kind_of(task), MultiLabel) else 1
+
+    def matching_loss(self, batch: dict[str, Any]) -> torch.Tensor | float:
+        with autocast(self.args.device, self.args.precision):
+            return 0.0 if self.matching is None else self.matching.loss(batch["seed"])
 
     def holding_loss(self, batch: dict[str, Any]) -> torch.Tensor | float:
         if self.held_tasks is None:

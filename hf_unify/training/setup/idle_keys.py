@@ -61,6 +61,7 @@ def require_run_keys_used(args: UnifyTrainingArguments, tasks: list[Task], layou
         ),
         "the shared question layout": (layout == "shared", ["max_questions", "zero_shot"]),
         "an encoder that trains": (not args.freeze_encoder, ["zero_shot"]),
+        "zero_shot and the default recipe": (args.zero_shot and args.recipe == "auto", ["answers_file"]),
         "freeze_encoder": (args.freeze_encoder, ["cache_features"]),
         "mixing: proportional": (args.mixing == "proportional", ["mixing_temperature"]),
     }

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from ...modeling.questions import tokenize_questions, with_question
 from ...modeling.task import ResolvedTask, Task
 from ...modeling.text.featurizer import Featurizer
 from ...reporting.data_report import data_report
+from ...tasks.multiple_choice.answers import right_answers
 from ..batching.sampler import task_shares
 from ..training_args import MULTILINGUAL_ENCODER, UnifyTrainingArguments
 from .encoder_choice import require_readable, sample_words, suits_multilingual
@@ -46,6 +47,8 @@ class Preparation:
     tokenizer: PreTrainedTokenizerBase
     data: dict[str, PreparedTask]
     report: dict[str, Any]
+    # The questions of `answers_file`, each with its right answer.
+    answers: list[tuple[str, str]] = field(default_factory=list)
     # Set where the run only serves to score another one.
     is_trial: bool = False
 
@@ -116,6 +119,7 @@ def prepare(
         layout = options.get("question_layout", "shared") if model_class is QAHeadModel else None
         settle_task_keys(pairs, data, start.tasks, set(shared_keys), layout, trains)
         require_run_keys_used(args, [*start.tasks.values(), *(entry.task for entry in found)], layout)
+        answers = right_answers(args.answers_file) if args.answers_file and trains else []
         featurizer = Featurizer(tokenizer, options["text_prefix"], options["keeps_added_tokens"])
         longest = longest_input(encoder_config_of(start.saved))
         for entry in found:
@@ -133,7 +137,7 @@ def prepare(
         added, entry.share = _question_length(featurizer, entry, layout == "separate"), shares.get(name)
         stats[name] = {split: token_stats(rows, entry.task, added) for split, rows in entry.tokens.items()}
     report = data_report(found, stats, shares, longest)
-    return Preparation(start_name, start, earlier_rows, model_class, options, tokenizer, data, report)
+    return Preparation(start_name, start, earlier_rows, model_class, options, tokenizer, data, report, answers)
 
 
 def _earlier_rows(args: UnifyTrainingArguments, start: Checkpoint, model: UnifyModel | None) -> TrainingRows:
