@@ -109,11 +109,14 @@ def split_file(by_task: dict[str, Examples], rules: SplitRules, run_rows: int) -
             for one in sharing
             if len(rules.trained_on)
         ]
-        groups = RowGroups(keys, strata, rules.seed, np.any(seen, axis=0) if seen else None)
+        groups = RowGroups(keys, strata, rules.seed)
+        # The earlier run's own split is kept. A share of the rows that it held out would be too few to score.
+        if seen and (folds or np.any(seen & groups.held_out(fraction))):
+            groups = RowGroups(keys, strata, rules.seed, np.any(seen, axis=0))
         yield pa.table({"part": groups.folds(folds) if folds else groups.held_out(fraction)})
 
     key = fingerprint(
-        "split", rows.fingerprint, together, texts, folds or fraction, rules.seed, rules.trained_on, *strata
+        "parts", rows.fingerprint, together, texts, folds or fraction, rules.seed, rules.trained_on, *strata
     )
     parts = cached_table(source, key, choose)["part"].to_numpy()
     if folds:

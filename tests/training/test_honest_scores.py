@@ -164,6 +164,13 @@ def test_a_run_reads_well_in_a_log(cli, write_config, tmp_path):
     assert all(part in page for part in ("kept: step 12", "By label", "id r1-"))
 
 
+def test_training_on_with_the_same_file_keeps_its_split(train):
+    rows, flags = noise_rows(200), ("--max_steps", 1, "--validation_fraction", 0.1)
+    for name, start in (("first", None), ("second", "first")):
+        _, scores = train(name, rows, *flags, start=start)
+        assert (scores["eval_rows"], scores["train_samples"]) == (20, 180)
+
+
 def test_most_of_a_grown_files_new_rows_are_trained_on(train):
     rows = noise_rows(240)
     train("first", rows[:200], "--max_steps", 1, "--validation_fraction", 0)
