@@ -20,7 +20,7 @@ from ..modeling.kinds.table import kind_of, resolve, unused_keys
 from ..modeling.loading import hub_options, read_config
 from ..modeling.models import MODELS, load_model
 from ..modeling.qa_head_model import QAHeadModel
-from ..modeling.stock import stock_task
+from ..modeling.stock import classifier_task, stock_task
 from ..modeling.task import OVERRIDABLE, ResolvedTask, Task
 from ..tasks.families import outcome_class
 from .asking import Asker
@@ -28,7 +28,7 @@ from .entailment import EntailmentAsker, is_nli
 from .export_files import export_config, load_export
 from .plain_encoder import CosineAsker, NoAsker
 from .sentence_modules import SentenceModules
-from .stock_classifier import classifier_task, load_whole_classifier
+from .stock_classifier import load_whole_classifier
 
 if TYPE_CHECKING:
     from ..data.source import Data, Source

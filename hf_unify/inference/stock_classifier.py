@@ -12,7 +12,7 @@ from ..modeling.encoder.encoding import Reads, Tokens, encode, encoder_inputs
 from ..modeling.encoder_checks import PROBE, probing
 from ..modeling.errors import UsageError, first_line
 from ..modeling.kinds.table import kind_of
-from ..modeling.loading import encoder_config_of, load_tokenizer
+from ..modeling.loading import load_tokenizer
 from ..modeling.models import MultiHeadModel
 from ..modeling.stock import load_trained
 from ..modeling.task import Task
@@ -35,14 +35,6 @@ class _WholeClassifier(nn.Module):
 
 class _NoHead(nn.Identity):
     reads: Reads = "summary"
-
-
-def classifier_task(saved: dict[str, Any]) -> Task | None:
-    """The task that the config.json of any stock sequence classifier describes."""
-    if not (saved.get("architectures") or [""])[0].endswith("ForSequenceClassification"):
-        return None
-    labels = [label for _, label in sorted(encoder_config_of(saved).id2label.items())]
-    return Task("label", "classification", labels=labels, max_seq_length=512, long_texts="start")
 
 
 def load_whole_classifier(name: str, task: Task, hub: dict[str, Any]) -> UnifyModel:

@@ -1,5 +1,6 @@
 """Taking over the trained head of a stock checkpoint, such as a `*ForSequenceClassification`."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -38,23 +39,31 @@ STOCK_HEADS = {
 }
 
 
+def classifier_task(saved: dict[str, Any]) -> Task | None:
+    """The task that the config.json of any stock sequence classifier describes."""
+    if not (saved.get("architectures") or [""])[0].endswith("ForSequenceClassification"):
+        return None
+    labels = [label for _, label in sorted(encoder_config_of(saved).id2label.items())]
+    return Task("label", "classification", labels=labels, max_seq_length=512, long_texts="start")
+
+
 def stock_task(saved: dict[str, Any]) -> Task | None:
     """The task that a stock config.json describes, if it has a head that can be taken over."""
     architecture = (saved.get("architectures") or [""])[0]
     for name, token_kind in KINDS.items():
         if issubclass(token_kind, TokenKind) and architecture.endswith(f"For{token_kind.stock_class}"):
             return Task(name, name, **token_kind.stock_fields(saved))
-    if not architecture.endswith("ForSequenceClassification") or saved["model_type"] not in STOCK_HEADS:
+    task = classifier_task(saved)
+    if task is None or saved["model_type"] not in STOCK_HEADS:
         return None
     config, head = encoder_config_of(saved), STOCK_HEADS[saved["model_type"]]
     options: dict[str, Any] = {"layers": 1, "activation": getattr(config, head.activation, head.activation)}
     if head.norm:
         options |= {"norm_eps": config.norm_eps, "mean_pooled": config.classifier_pooling == "mean"}
-    shared: dict[str, Any] = {"head_options": options, "max_seq_length": 512, "long_texts": "start"}
+    task = replace(task, head_options=options)
     if config.num_labels == 1:
-        return Task("score", kind="regression", range=[0, 1], bounded=False, loss="mse", **shared)
-    kind = "multi_label" if config.problem_type == "multi_label_classification" else "classification"
-    return Task("label", kind=kind, labels=[config.id2label[index] for index in range(config.num_labels)], **shared)
+        return replace(task, name="score", kind="regression", labels=None, range=[0, 1], bounded=False, loss="mse")
+    return replace(task, kind="multi_label") if config.problem_type == "multi_label_classification" else task
 
 
 def stock_auto_class(kind: Kind) -> Any:
