@@ -24,7 +24,7 @@ from transformers import AutoConfig
 from hf_unify.modeling.encoder.precision import DTYPES, native_precision
 
 from . import prediction, training, workloads
-from .workloads import BERT, MINILM, Workload
+from .workloads import BERT, DEBERTA, MINILM, Workload
 
 _CAPPED_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "64"}
 
@@ -72,6 +72,7 @@ def races(data: Path, device: torch.device, compiled: bool) -> Iterator[Race]:
         6,
     )
     yield Race("train-minilm", lambda: timed(workloads.quora(data, MINILM, 32), 12), [ours, *peers], 6)
+    yield Race("train-deberta", lambda: timed(workloads.quora(data, DEBERTA, 32), 3), [ours, *peers[:2]], 6)
     asked = partial(training.ours, architecture="qa_head")
     yield Race(
         "train-questions",

@@ -6,6 +6,7 @@ With --for_tuning it scores other tasks, which may choose settings. Seconds are 
 """
 
 import argparse
+import json
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -36,6 +37,7 @@ _TEST_TASKS = {
 }
 # GoEmotions' numbers for joy, love, gratitude and admiration; and for anger, disgust, sadness and disappointment.
 _POLARITY = dict.fromkeys(("17", "18", "15", "0"), "positive") | dict.fromkeys(("2", "11", "25", "9"), "negative")
+_SORTS = {"who": "person", "where": "place", "when": "date", "how many": "amount", "why": "reason"}
 
 
 class Unseen(NamedTuple):
@@ -50,6 +52,14 @@ class Unseen(NamedTuple):
 Contender = Callable[[Unseen], list[str]]
 
 
+def _questions_by_sort(data: Path) -> pd.DataFrame:
+    """SQuAD's questions whose first words show what sort of answer they want."""
+    articles = json.loads((data / "squad2/by_article/train.json").read_text(encoding="utf-8"))["data"]
+    texts = pd.json_normalize(articles, ["paragraphs", "qas"]).question
+    labels = texts.str.lower().str.extract(f"^({'|'.join(_SORTS)}) ")[0].map(_SORTS)
+    return pd.DataFrame({"text": texts, "label": labels}).dropna().groupby("label").head(100)
+
+
 def _tuning_sets(data: Path) -> Iterator[tuple[str, tuple[str, str], pd.DataFrame]]:
     for name in ("dbpedia14", "stackoverflow"):
         yield name, _TOPIC, pd.read_csv(data / name / "test.csv")
@@ -60,6 +70,7 @@ def _tuning_sets(data: Path) -> Iterator[tuple[str, tuple[str, str], pd.DataFram
     banking = pd.read_json(data / "nlupp/banking.jsonl", lines=True).intents.explode()
     hotels = hotels[hotels.intents.notna() & ~hotels.intents.isin(banking)].drop_duplicates("text", keep=False)
     yield "hotels", _TOPIC, hotels.rename(columns={"intents": "label"})
+    yield "answer_sorts", ("Is it looking for a {label}?", "It is looking for a {}."), _questions_by_sort(data)
     # The general model trains on these comments' emotions, so here only the two labels are new.
     comments = pd.read_csv(data / "goemotions/dev.tsv", sep="\t", names=["text", "label", "id"])
     yield "polarity", _SENTIMENT, comments.assign(label=comments.label.map(_POLARITY)).dropna()

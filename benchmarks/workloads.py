@@ -12,6 +12,7 @@ from hf_unify.tasks.prepare import prepare_tasks
 
 BERT = "google-bert/bert-base-uncased"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DEBERTA = "cross-encoder/nli-deberta-v3-xsmall"
 QUESTION = "Does it have the sentiment score of #{label}?"
 # Trainer's group_by_length sorts this many batches at a time.
 SORTED_TOGETHER = 50
