@@ -50,7 +50,9 @@ def data_dir(tmp_path_factory):
         for name in ("train", "validation", "train-v2.0", "train-roundtrip", "dev-v2.0"):
             (place / f"{name}.json").write_text(json.dumps(questions))
     lines = {
-        "trivia/all": [{"question": row["text"], "topic": row["topic"]} for row in rows],
+        "trivia/all": [
+            {"question": row["text"], "choices": [row["other"], row["topic"]], "label": "B"} for row in rows
+        ],
         "nlupp/banking": [{"text": row["text"], "intents": [row["topic"], row["mood"]]} for row in rows],
     }
     for name, table in lines.items():
