@@ -1,5 +1,7 @@
 """Made-up texts of common words. They reach what the encoder knows beyond a task's own few texts."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from transformers import PreTrainedTokenizerBase
@@ -7,7 +9,7 @@ from transformers import PreTrainedTokenizerBase
 from ..modeling.answering import Answerer
 
 _LENGTHS = (3, 12)
-_SAMPLED_TEXTS, _LONGEST = 300, 32
+FEWEST_SAMPLED, _LONGEST = 300, 32
 
 
 def common_words(tokenizer: PreTrainedTokenizerBase) -> np.ndarray:
@@ -23,9 +25,9 @@ def word_salad(words: np.ndarray, count: int, random: np.random.Generator) -> li
     return [words[own.astype(int)].tolist() for own in ranks]
 
 
-def sampled_features(answerer: Answerer) -> torch.Tensor:
-    """(tokens, width), always of the same texts."""
+def sampled_features(answerer: Answerer, count: int = FEWEST_SAMPLED, others: Iterable[list[int]] = ()) -> torch.Tensor:
+    """(tokens, width) of `count` made-up texts, which are always the same, and of the starts of the `others`."""
     model = answerer.model
-    texts = word_salad(common_words(model.tokenizer), _SAMPLED_TEXTS, np.random.default_rng(0))
+    texts = [*word_salad(common_words(model.tokenizer), count, np.random.default_rng(0)), *others]
     sequences = [model.featurizer.join(None, ids, None, _LONGEST) for ids in texts]
     return torch.cat(answerer.token_features(sequences)).to(model.device)

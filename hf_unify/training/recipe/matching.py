@@ -46,7 +46,8 @@ class Matching:
         if not self.pools:
             return 0.0
         model, random = self.model, np.random.default_rng(seed)
-        pool, wording = (options[random.integers(len(options))] for options in (self.pools, self.wordings))
+        pool = self.pools[int(random.integers(len(self.pools)))]
+        wording = self.wordings[int(random.integers(len(self.wordings)))]
         texts, words = zip(*(pool[at] for at in random.choice(len(pool), min(_PAIRS, len(pool)), False)), strict=True)
         phrases = [" ".join(random.permutation(own)[: 1 + random.integers(_MOST_KEYWORDS)]) for own in words]
         labels, targets = np.unique(phrases, return_inverse=True)

@@ -149,7 +149,7 @@ class Recipe:
         # Only a sentence encoder starts with cosines that are worth getting back.
         has_cosines = model.shares_text and model.config.pooling == "mean"
         if isinstance(model, QAHeadModel) and has_cosines and not (model.encoder_is_frozen or self.prepared.is_trial):
-            self.drift = Drift(model, answerer)
+            self.drift = Drift(model, answerer, self.unnamed_rows)
         if isinstance(model, QAHeadModel) and model.trains_zero_shot:
             self.matching = matching_for(model, self.prepared)
         self.rows = dict(self.unnamed_rows)
