@@ -29,7 +29,12 @@ class RowGroups:
     """
 
     def __init__(
-        self, keys: list[np.ndarray], strata: list[np.ndarray], seed: int, trained_on: np.ndarray | None = None
+        self,
+        keys: list[np.ndarray],
+        strata: list[np.ndarray],
+        seed: int,
+        trained_on: np.ndarray | None = None,
+        held_before: np.ndarray | None = None,
     ) -> None:
         groups = _groups(keys)
         # Numbered in a random order, so that "the first" below is a random one.
@@ -40,6 +45,7 @@ class RowGroups:
         _, self.stratum = np.unique(np.stack([classes[first_rows] for classes in strata]), axis=1, return_inverse=True)
         self.labelled = np.bincount(groups, np.max(strata, axis=0) >= 0) > 0
         self.unseen = np.bincount(groups, np.zeros(len(groups)) if trained_on is None else trained_on) == 0
+        self.was_held = np.bincount(groups, np.zeros(len(groups)) if held_before is None else held_before) > 0
         if not (self.unseen & self.labelled).any():
             self.unseen[:] = True
 
@@ -54,15 +60,17 @@ class RowGroups:
         return spare
 
     def held_out(self, fraction: float) -> np.ndarray:
-        """Marks about `fraction` of the rows that have not been trained on."""
+        """Marks those that were held out before, up to `fraction` of all rows, and that share of the new ones."""
         sizes, stratum = self.sizes, self.stratum
         # A group far above the whole quota would swallow the split.
         free = self._spare() & (sizes <= max(2 * fraction * len(self.of_row), int(sizes.min())))
-        quotas = (np.bincount(stratum, weights=sizes * self.unseen) * fraction).tolist()
-        held, owed, last = np.zeros(len(sizes), dtype=bool), 0.0, -1
+        held = free & self.was_held
+        held &= np.cumsum(sizes * held) - sizes < fraction * len(self.of_row)
+        quotas = (np.bincount(stratum, weights=sizes * (self.unseen & ~self.was_held)) * fraction).tolist()
+        is_open, owed, last = free & ~self.was_held, 0.0, -1
         order = np.argsort(stratum, kind="stable")
         for group, at, size, is_free in zip(
-            *(x.tolist() for x in (order, stratum[order], sizes[order], free[order])), strict=True
+            *(x.tolist() for x in (order, stratum[order], sizes[order], is_open[order])), strict=True
         ):
             if at != last:  # What rounding leaves of one stratum's quota passes to the next.
                 owed, last = owed + quotas[at], at

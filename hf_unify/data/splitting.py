@@ -27,6 +27,8 @@ class SplitRules:
     folds: int | None = None
     # The `text_hashes` of the rows that the starting checkpoint was trained on.
     trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
+    # Those of the rows that its training held out.
+    held_before: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
 
 
 @dataclass
@@ -104,19 +106,25 @@ def split_file(by_task: dict[str, Examples], rules: SplitRules, run_rows: int) -
             np.where(key == blank, np.arange(len(rows)), key)
             for key, blank in zip(map(hashes, together), blanks, strict=True)
         ]
-        seen = [
-            np.isin(text_hashes(one.texts_in(batch) for _, batch in rows.batches(one.columns.texts)), rules.trained_on)
+        own_hashes = [
+            text_hashes(one.texts_in(batch) for _, batch in rows.batches(one.columns.texts))
             for one in sharing
             if len(rules.trained_on)
         ]
-        groups = RowGroups(keys, strata, rules.seed)
-        # The earlier run's own split is kept. A share of the rows that it held out would be too few to score.
-        if seen and (folds or np.any(seen & groups.held_out(fraction))):
-            groups = RowGroups(keys, strata, rules.seed, np.any(seen, axis=0))
+        earlier = (np.isin(own_hashes, known).any(0) for known in (rules.trained_on, rules.held_before) if own_hashes)
+        groups = RowGroups(keys, strata, rules.seed, *earlier)
         yield pa.table({"part": groups.folds(folds) if folds else groups.held_out(fraction)})
 
     key = fingerprint(
-        "parts", rows.fingerprint, together, texts, folds or fraction, rules.seed, rules.trained_on, *strata
+        "split",
+        rows.fingerprint,
+        together,
+        texts,
+        folds or fraction,
+        rules.seed,
+        rules.trained_on,
+        rules.held_before,
+        *strata,
     )
     parts = cached_table(source, key, choose)["part"].to_numpy()
     if folds:

@@ -38,9 +38,10 @@ class BatchLoss:
                 negatives.observe(negatives.marks(batch["host_labels"]), own.logits)
             loss = self.task_losses(task, own, batch["labels"], batch["row_weights"])
             self.log.add(step, task.name, loss, counts=batch["weight"] > 0)
+            loss = self.recipe.loss_scale(task) * loss
             # A regression's loss is in the unit of its scores, and would drown the hold on the old tasks.
             added = self.recipe.contrastive_loss(batch, read) + holding * loss.detach().clamp(min=1)
-            losses.append(batch["weight"] * (self.recipe.loss_scale(task) * loss + added))
+            losses.append(batch["weight"] * (loss + added))
         return sum(losses[1:], losses[0]) + inputs["share"] * self.recipe.matching_loss(inputs), outputs[0]
 
     def _with_choices(self, batch: dict[str, Any]) -> dict[str, Any]:

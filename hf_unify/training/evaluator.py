@@ -88,7 +88,7 @@ class Evaluator:
         self.frozen_answerer = Answerer(model, args.precision, args.per_device_eval_batch_size)
         # Whether training has begun, and the rows that the model will then be trained on.
         self.has_begun = False
-        self.all_rows = prepared.earlier_rows.including(prepared.data[name].splits["train"] for name in prepared.shares)
+        self.all_rows = prepared.earlier_rows.including([prepared.data[name] for name in prepared.shares])
         # The checkpoint's scores that this run leaves true.
         changed = {*moved_tasks(model, list(prepared.shares)), *prepared.shares}
         lasting = [name for name, task in model.tasks.items() if name not in changed and model.is_trained(task)]

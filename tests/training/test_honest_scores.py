@@ -164,11 +164,13 @@ def test_a_run_reads_well_in_a_log(cli, write_config, tmp_path):
     assert all(part in page for part in ("kept: step 12", "By label", "id r1-"))
 
 
-def test_training_on_with_the_same_file_keeps_its_split(train):
-    rows, flags = noise_rows(200), ("--max_steps", 1, "--validation_fraction", 0.1)
-    for name, start in (("first", None), ("second", "first")):
-        _, scores = train(name, rows, *flags, start=start)
-        assert (scores["eval_rows"], scores["train_samples"]) == (20, 180)
+def test_rows_that_were_held_out_stay_so_as_training_goes_on(train):
+    rows, start = noise_rows(300), None
+    for seed, (count, fraction) in enumerate([(200, 0.1), (200, 0.1), (300, 0.1), (300, 0.1), (300, 0.05)]):
+        flags = "--max_steps", 1, "--validation_fraction", fraction, "--seed", seed
+        _, scores = train(f"run{seed}", rows[:count], *flags, start=start)
+        assert (scores["eval_rows"], scores["train_samples"]) == (count * fraction, count - count * fraction)
+        start = f"run{seed}"
 
 
 def test_most_of_a_grown_files_new_rows_are_trained_on(train):

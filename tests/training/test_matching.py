@@ -6,8 +6,8 @@ import pytest
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from hf_unify import Predictor
-from hf_unify.training.recipe.matching import keyword_lessons
+from hf_unify import Predictor, Source, Task, UnifyTrainer, UnifyTrainingArguments
+from hf_unify.training.recipe.matching import keyword_lessons, matching_for
 from tests import tiny
 
 ANSWERS = dict(zip(("where does it stop", "what score", "same label", "what about it"), tiny.PLACES, strict=True))
@@ -29,6 +29,25 @@ def train(cli, write_config, sentence_encoder, tmp_path):
 def test_a_keyword_is_a_word_that_few_texts_have():
     texts = [f"the parcel {number} is late" for number in range(200)] + ["The Größe, of the parcel", "the 1234 it"]
     assert keyword_lessons(texts) == [("The Größe, of the parcel", ["größe"])]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("मेरा पार्सल कहाँ है?", ["कहाँ", "पार्सल", "मेरा"]), ("a " * 115 + "big international", ["big"])]
+)
+def test_a_keyword_is_a_whole_word(text, words):
+    assert keyword_lessons([text]) == [(text[:240], words)]
+
+
+def test_a_question_that_the_run_scores_is_not_among_the_answers(sentence_encoder, tmp_path):
+    rows = [{"question": row["text"], "choices": tiny.PLACES, "label": "A"} for row in tiny.sentence_rows(40)]
+    (quiz := tmp_path / "quiz.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    settings = {"architecture": "qa_head", "zero_shot": True, "answers_file": str(quiz)}
+    args = UnifyTrainingArguments(str(tmp_path / "out"), model_name_or_path=sentence_encoder, **settings)
+    trainer = UnifyTrainer(
+        args=args, tasks=[(Task("quiz", "multiple_choice"), Source(str(quiz), validation_fraction=0.25))]
+    )
+    answers = matching_for(trainer.unify_model, trainer.prepared).pools[-1]
+    assert [text for text, _ in answers] == list(trainer.prepared.data["quiz"].splits["train"]["text"])
 
 
 @pytest.mark.parametrize("has_answers", [True, False])
@@ -57,4 +76,4 @@ def test_answers_file_is_refused_where_nothing_would_read_it(train, settings):
 
 def test_answers_file_starts_at_data_dir_and_needs_candidates(train):
     status, _, error = train(answers_file="train.csv")
-    assert status == 2 and "no list of candidates" in error
+    assert status == 2 and "answers_file" in error and "no list of candidates" in error

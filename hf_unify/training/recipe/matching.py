@@ -3,9 +3,10 @@
 A few tasks have only some dozens of labels, and a model would learn just those. These phrases are new in every batch.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from unicodedata import category
 
 import numpy as np
 import torch
@@ -19,9 +20,9 @@ from ..setup.preparation import Preparation
 
 _PAIRS = 24
 _MOST_TEXTS = 50_000
-# The start of a text says enough.
+# Of a long text, this much says enough.
 _CHARACTERS, _TOKENS = 240, 64
-_WORD = re.compile(r"[^\W\d_]{3,}")
+_WORD_LENGTHS = range(3, 25)
 # A keyword is in at most this share of the texts.
 _RARE = 0.01
 _MOST_KEYWORDS = 2
@@ -30,8 +31,16 @@ _MOST_KEYWORDS = 2
 Lesson = tuple[str, list[str]]
 
 
+def _words(text: str) -> list[str]:
+    """Runs of letters and marks, since many scripts write their vowels as marks."""
+    runs = groupby(text[:_CHARACTERS].lower(), lambda character: category(character)[0] in "LM")
+    parts = ["".join(run) if is_word else "" for is_word, run in runs]
+    whole = parts[:-1] if len(text) > _CHARACTERS else parts
+    return sorted({part for part in whole if len(part) in _WORD_LENGTHS})
+
+
 def keyword_lessons(texts: Iterable[str]) -> list[Lesson]:
-    words = {start: sorted({*_WORD.findall(start.lower())}) for start in (text[:_CHARACTERS] for text in texts)}
+    words = {text[:_CHARACTERS]: _words(text) for text in texts}
     counts, most = Counter(word for own in words.values() for word in own), max(1, _RARE * len(words))
     return [(text, rare) for text, own in words.items() if (rare := [word for word in own if counts[word] <= most])]
 
@@ -62,7 +71,11 @@ class Matching:
 def matching_for(model: QAHeadModel, prepared: Preparation) -> Matching:
     """On the keywords of the run's texts and on the answers of `answers_file`, in the words of the run's questions."""
     tasks = [task for name in prepared.shares if not kind_of(task := model.tasks[name]).reads_tokens]
-    texts = (text for task in tasks for text in prepared.data[task.name].splits["train"][:_MOST_TEXTS]["text"])
-    answers = [(question, [answer[:_CHARACTERS]]) for question, answer in prepared.answers]
+    training = (prepared.data[task.name].splits["train"] for task in tasks)
+    texts = (text for rows in training for text in rows[:: 1 + len(rows) // _MOST_TEXTS]["text"])
+    others = (rows for data in prepared.data.values() for split, rows in data.splits.items() if split != "train")
+    scored = {text for rows in others if prepared.answers for text in rows["text"]}
+    # A question stands after its passage.
+    answers = [(text[-_CHARACTERS:], [answer[:_CHARACTERS]]) for text, answer in prepared.answers if text not in scored]
     wordings = [wording for task in tasks for wording in task.phrasings if "{label}" in wording]
     return Matching(model, [keyword_lessons(texts), answers], wordings or ["{label}"])

@@ -87,7 +87,9 @@ def prepare(
     start_name, start = args.model_name_or_path, Checkpoint(saved)
     earlier_rows = _earlier_rows(args, start, model)
     spares = trains and args.recipe == "auto" and not args.needs_validation
-    rules = SplitRules(args.rows_seed, spares, args.folds if trains else None, earlier_rows.hashes)
+    rules = SplitRules(
+        args.rows_seed, spares, args.folds if trains else None, earlier_rows.hashes, earlier_rows.held_out
+    )
     with args.main_process_first(desc="reading the data"):
         found = prepare_from(Checkpoint({"tasks": []}) if args.fresh_heads else start, pairs, rules, trains)
         data = {entry.task.name: entry for entry in found}
@@ -119,7 +121,7 @@ def prepare(
         layout = options.get("question_layout", "shared") if model_class is QAHeadModel else None
         settle_task_keys(pairs, data, start.tasks, set(shared_keys), layout, trains)
         require_run_keys_used(args, [*start.tasks.values(), *(entry.task for entry in found)], layout)
-        answers = right_answers(args.answers_file) if args.answers_file and trains else []
+        answers = right_answers(args.answers_file, found[0].source) if args.answers_file and trains else []
         featurizer = Featurizer(tokenizer, options["text_prefix"], options["keeps_added_tokens"])
         longest = longest_input(encoder_config_of(start.saved))
         for entry in found:
