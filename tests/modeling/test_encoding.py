@@ -70,6 +70,8 @@ def test_deberta_skips_its_padding_where_that_gives_the_same(tmp_path, options, 
         torch.testing.assert_close(in_bf16, stock(**batch)[0][real], atol=0.1, rtol=0)
     assert (seen[0].shape[:-1].numel() < real.numel() / 2) == is_unpadded
     assert len(model.encoder(**batch, output_hidden_states=True).hidden_states) == 3
+    batch["attention_mask"][:, 2] = real[:, 2] = 0
+    torch.testing.assert_close(model.encoder(**batch)[0][real], stock(**batch)[0][real], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("family", PACKED_FAMILIES)

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 import torch
+from torch.nn import functional as F
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -27,6 +28,11 @@ def _parts(layer: Any) -> tuple[Any, ...]:
     # A score is the sum of three products.
     scale = (3 * attention.attention_head_size) ** -0.5
     return *_PROJECTIONS(attention), scale, attention.dropout, *_AFTER_ATTENTION(layer)
+
+
+def _is_plain_padding(mask: torch.Tensor) -> bool:
+    """Each row has one run of tokens. A gap would count in the distances."""
+    return mask.ndim == 2 and mask.is_cpu and bool(((F.pad(mask.long(), (1, 0)).diff() > 0).sum(1) == 1).all())
 
 
 def _by_position(scores: torch.Tensor) -> torch.Tensor:
@@ -59,7 +65,7 @@ class DebertaForward(FusedForward):
         config, mask, (layers, dtype) = self.encoder.config, inputs.get("attention_mask"), self.layers_for("cpu")
         wants_more = args or inputs.keys() - _PLAIN_INPUTS or config.output_hidden_states or config.output_attentions
         is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-        if not layers or wants_more or is_traced or mask is None or mask.ndim != 2 or not mask.is_cpu:
+        if not layers or wants_more or is_traced or mask is None or not _is_plain_padding(mask):
             return type(self.encoder).forward(self.encoder, *args, **inputs)
         packing = Packing(mask.bool().numpy(), mask.device)
         embedded = self.encoder.embeddings(inputs["input_ids"], inputs.get("token_type_ids"))
