@@ -108,7 +108,8 @@ def stock(work: Workload, folder: str, batches: str = "sorted", **options: Any) 
     if work.task.kind == "span":
         model = AutoModelForQuestionAnswering.from_pretrained(work.encoder)
     else:
-        model = AutoModelForSequenceClassification.from_pretrained(work.encoder, num_labels=len(work.task.labels or []))
+        new_head = {"num_labels": len(work.task.labels or []), "ignore_mismatched_sizes": True}
+        model = AutoModelForSequenceClassification.from_pretrained(work.encoder, **new_head)
     strategy = "group_by_length" if batches == "sorted" else "random"
     trainer = (_SameBatches if batches == "same" else Trainer)(
         model,
