@@ -43,11 +43,14 @@ class Layer(NamedTuple):
         return self.query, self.key, self.value, self.merge, self.up, self.down
 
 
+AFTER_ATTENTION = (
+    *("attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "intermediate.intermediate_act_fn"),
+    *("output.dense", "output.dropout", "output.LayerNorm", "attention.output.dropout"),
+)
 _BERT = attrgetter(
     *("attention.self.query", "attention.self.key", "attention.self.value"),
     *("attention.self.attention_head_size", "attention.self.scaling", "attention.self.dropout"),
-    *("attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "intermediate.intermediate_act_fn"),
-    *("output.dense", "output.dropout", "output.LayerNorm", "attention.output.dropout"),
+    *AFTER_ATTENTION,
 )
 _DISTILBERT = attrgetter(
     *("attention.q_lin", "attention.k_lin", "attention.v_lin"),

@@ -12,15 +12,12 @@ from torch.nn import functional as F
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutput
 
-from .bert_layers import FusedForward, Layer
+from .bert_layers import AFTER_ATTENTION, FusedForward, Layer
 from .packing import Packing
 
 _PLAIN_INPUTS = {"input_ids", "attention_mask", "token_type_ids"}
 _PROJECTIONS = attrgetter("query_proj", "key_proj", "value_proj", "attention_head_size")
-_AFTER_ATTENTION = attrgetter(
-    *("attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "intermediate.intermediate_act_fn"),
-    *("output.dense", "output.dropout", "output.LayerNorm", "attention.output.dropout"),
-)
+_AFTER_ATTENTION = attrgetter(*AFTER_ATTENTION)
 
 
 def _parts(layer: Any) -> tuple[Any, ...]:
